@@ -1,0 +1,1 @@
+"""One-dimensional distributions, each a monotone map from a standard normal score."""

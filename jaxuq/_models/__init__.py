@@ -1,0 +1,1 @@
+"""Running a function or a simulator over many points."""

@@ -1,0 +1,84 @@
+"""Maps a function over many rows on every local device, with one compiled program for any row count."""
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.sharding import Mesh, PartitionSpec
+
+
+def on_cpu() -> bool:
+    """Whether JAX computes on the CPU, where adaptive solves run faster one by one than in lockstep."""
+    return jax.default_backend() == "cpu"
+
+
+def map_rows(
+    function: Callable[[Any, Any], Any], shared: Any, rows: Any, *, width: int = 1, steps: int = 32
+) -> Any:
+    """`function(shared, row)` for each row along the leading axis of the pytree `rows`, as NumPy arrays.
+
+    A launch gives each device up to `steps` turns of `width` rows in lockstep. Only the turns that hold
+    rows are run, so a short batch costs little and needs no program of its own. `function` keys the compile
+    cache: define it at module level, and pass what varies in `shared`.
+    """
+    leaves, structure = jax.tree.flatten(rows)
+    count, devices = len(leaves[0]), jax.local_device_count()
+    dynamic, static = eqx.partition(shared, eqx.is_array)
+    static_leaves, static_structure = jax.tree.flatten(static)
+    program = _program(function, tuple(static_leaves), static_structure, width)
+    capacity = devices * steps * width
+    launches = []
+    for start in range(0, count, capacity):
+        size = min(capacity, count - start)
+        # Turn t of device d takes the (t * devices + d)-th run of rows, which shares a short batch evenly.
+        order = np.arange(capacity).reshape(steps, devices, width).swapaxes(0, 1)
+        turns = (order[:, :, 0] < size).sum(axis=1)
+        taken = start + np.minimum(order, size - 1)
+        block = structure.unflatten([np.asarray(leaf)[taken] for leaf in leaves])
+        launches.append((size, program(dynamic, block, turns)))
+        if len(launches) > 1:  # fetch one launch behind, so that the devices never wait for Python
+            launches[-2] = _fetch(*launches[-2])
+    launches[-1] = _fetch(*launches[-1])
+    return jax.tree.map(lambda *parts: np.concatenate(parts), *launches)
+
+
+def _fetch(size: int, result: Any) -> Any:
+    def in_row_order(leaf: jax.Array) -> np.ndarray:
+        devices, _, width, *shape = leaf.shape
+        used = np.asarray(leaf)[:, : -(-size // (devices * width))].swapaxes(0, 1)
+        return used.reshape(used.shape[0] * devices * width, *shape)[:size]
+
+    return jax.tree.map(in_row_order, result)
+
+
+@functools.lru_cache(maxsize=128)
+def _program(function: Callable, static_leaves: tuple, static_structure: Any, width: int) -> Callable:
+    def on_device(dynamic: Any, block: Any, turns: jax.Array) -> Any:
+        shared = eqx.combine(dynamic, static_structure.unflatten(static_leaves))
+
+        @jax.jit  # traced once, for both the output shapes and the loop
+        def run_turn(rows: Any) -> Any:
+            if width > 1:
+                return jax.vmap(lambda row: function(shared, row))(rows)
+            result = function(shared, jax.tree.map(lambda leaf: leaf[0], rows))
+            return jax.tree.map(lambda leaf: jnp.asarray(leaf)[None], result)
+
+        def rows_of(turn: Any) -> Any:
+            return jax.tree.map(lambda leaf: leaf[0, turn], block)
+
+        def store_turn(turn: jax.Array, results: Any) -> Any:
+            return jax.tree.map(lambda old, new: old.at[0, turn].set(new), results, run_turn(rows_of(turn)))
+
+        steps = jax.tree.leaves(block)[0].shape[1]
+        shapes = run_turn.eval_shape(rows_of(0))
+        empty = jax.tree.map(lambda leaf: jnp.zeros((1, steps, *leaf.shape), leaf.dtype), shapes)
+        return jax.lax.fori_loop(0, turns[0], store_turn, empty)
+
+    split = PartitionSpec("rows")
+    mesh = Mesh(np.array(jax.local_devices()), ("rows",))
+    specs = (PartitionSpec(), split, split)
+    return jax.jit(jax.shard_map(on_device, mesh=mesh, in_specs=specs, out_specs=split, check_vma=False))
