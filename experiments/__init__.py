@@ -1,0 +1,1 @@
+"""Seeded scripts that reproduce the papers and measure the library."""
