@@ -1,0 +1,1 @@
+"""Where to put the runs of a model, as points in the unit cube."""
