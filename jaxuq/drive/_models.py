@@ -1,0 +1,166 @@
+"""The drive as models: functions of named arguments that return named outputs."""
+
+import functools
+from typing import Any
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from .._models.traced import Traced
+from .._runtime.arrays import Array, namespace
+from .._runtime.errors import InputError
+from ._equations import NODES, PARAMETERS, STATES, Drive
+from ._solve import solve
+
+FULL_VOLTAGE, FULL_SPEED = 15.0, 480.0  # the paper's normalised values are shares of these
+NOMINAL_VOLTAGE, NOMINAL_LOAD, RUN_TIME = 13.5, 3.0, 10.0
+TOLERANCE = 7e-5
+
+
+def simulate(
+    time: Array,
+    voltage: Any,
+    load: Any = NOMINAL_LOAD,
+    *,
+    R0: Array = Drive.R0,
+    cm: Array = Drive.cm,
+    L: Array = Drive.L,
+    J: Array = Drive.J,
+    eps_iron: Array = Drive.eps_iron,
+    mu_A: Array = Drive.mu_A,
+    mu_B: Array = Drive.mu_B,
+    mu_worm: Array = Drive.mu_worm,
+) -> dict[str, Array]:
+    """One bench run, in SI units: `current`, `speed` and six temperatures (`T_coil`, ...) at each `time`.
+
+    The drive starts from rest at time 0, at the temperatures that are stationary for the nominal drive at
+    13.5 V and 3 Nm. `voltage` and `load` are each a number, a function of time, or an array of one value per
+    time, joined by straight lines. A solve that fails gives values that are not finite.
+    """
+    time = _numbers("time", time)
+    parameters = _parameters(R0, cm, L, J, eps_iron, mu_A, mu_B, mu_worm)
+    return _bench_run(time, _inputs(time, voltage, load), parameters)
+
+
+def steady_state(
+    voltage: Array,
+    *,
+    R0: Array = Drive.R0,
+    cm: Array = Drive.cm,
+    L: Array = Drive.L,
+    J: Array = Drive.J,
+    eps_iron: Array = Drive.eps_iron,
+    mu_A: Array = Drive.mu_A,
+    mu_B: Array = Drive.mu_B,
+    mu_worm: Array = Drive.mu_worm,
+) -> dict[str, Array]:
+    """The paper's model: `voltage` over 15 V in, and `speed` after 10 s at 3 Nm, over 480 rad/s, out."""
+    return _steady_state(
+        _number("voltage", voltage), _parameters(R0, cm, L, J, eps_iron, mu_A, mu_B, mu_worm)
+    )
+
+
+def run(
+    drive: Drive,
+    time: Array,
+    voltage: Any,
+    load: Any = NOMINAL_LOAD,
+    *,
+    start: dict[str, Array] | None = None,
+    tolerance: float = TOLERANCE,
+) -> dict[str, Array]:
+    """Like `simulate`, for any `Drive` and any state at time 0.
+
+    `start` holds values by output name, such as the last ones of an earlier run. States that it leaves out
+    start at rest and at the ambient temperature. `tolerance` is the solver's, relative and absolute.
+    """
+    time, start = _numbers("time", time), start or {}
+    if unknown := set(start) - set(STATES):
+        raise InputError(f"start has no state {unknown.pop()!r}. There are: {', '.join(STATES)}.")
+    cold = dict.fromkeys(STATES, drive.ambient) | {"current": 0.0, "speed": 0.0}
+    state = [_number(name, value) for name, value in (cold | start).items()]
+    drive = jax.tree.map(functools.partial(_numbers, "Each constant of a drive"), drive)
+    return _run(drive, time, _inputs(time, voltage, load), state, np.float64(tolerance))
+
+
+@jax.jit
+def _run(drive: Drive, time: Array, inputs: tuple, start: Array, tolerance: Array) -> dict[str, Array]:
+    if time.size:
+        states = solve(drive, time.ravel(), inputs, jnp.asarray(start), tolerance)
+    else:
+        states = jnp.zeros((0, len(STATES)))
+    return {name: states[:, i].reshape(time.shape) for i, name in enumerate(STATES)}
+
+
+# The other constants are compiled in, which makes the program smaller and quicker.
+@jax.jit
+def _bench_run(time: Array, inputs: tuple, parameters: dict[str, Array]) -> dict[str, Array]:
+    start = np.r_[0.0, 0.0, list(warm_temperatures().values())]
+    return _run.__wrapped__(Drive(**parameters), time, inputs, start, TOLERANCE)
+
+
+@jax.jit
+def _steady_state(voltage: Array, parameters: dict[str, Array]) -> dict[str, Array]:
+    inputs = (FULL_VOLTAGE * voltage, NOMINAL_LOAD)
+    return {"speed": _bench_run.__wrapped__(jnp.array(RUN_TIME), inputs, parameters)["speed"] / FULL_SPEED}
+
+
+@functools.cache
+def warm_temperatures() -> dict[str, float]:
+    """Where the nominal drive settles at 13.5 V and 3 Nm, by Newton's method in NumPy."""
+    rate = functools.partial(Drive(), 0.0, inputs=(NOMINAL_VOLTAGE, NOMINAL_LOAD))
+    state = np.r_[4.0, 400.0, np.full(len(NODES), 45.0)]
+    for _ in range(6):
+        slopes = rate(state[:, None] + 1e-20j * np.eye(len(state))).imag / 1e-20  # the complex step
+        state = state - np.linalg.solve(slopes, rate(state))
+    return dict(zip(STATES[2:], state[2:].tolist(), strict=True))
+
+
+class _Sampled(eqx.Module):
+    """An input given at the times of the outputs."""
+
+    time: Array
+    values: Array
+
+    def __call__(self, time: Array) -> Array:
+        return jnp.interp(time, self.time, self.values)
+
+
+def _inputs(time: Array, voltage: Any, load: Any) -> tuple[Any, Any]:
+    def prepare(name: str, value: Any) -> Any:
+        if callable(value):
+            return Traced(lambda t: _number(name, value(t)), np.float64(0))
+        value = _numbers(name, value)
+        if value.size == 1:
+            return value.reshape(())
+        if value.shape != time.shape:
+            raise InputError(
+                f"{name} must be a number, a function of time or one value per time, not an array of shape "
+                f"{value.shape}. For many runs, use jax.vmap."
+            )
+        xp = namespace(time, value)
+        order = xp.argsort(time, axis=None)
+        return _Sampled(xp.take(time, order), xp.take(value, order))
+
+    return prepare("voltage", voltage), prepare("load", load)
+
+
+def _parameters(*values: Array) -> dict[str, Array]:
+    return {name: _number(name, value) for name, value in zip(PARAMETERS, values, strict=True)}
+
+
+def _number(name: str, value: Any) -> Array:
+    value = _numbers(name, value)
+    if value.shape:
+        raise InputError(f"{name} must be one number, not an array. For many runs, use jax.vmap.")
+    return value
+
+
+def _numbers(name: str, value: Any) -> Array:
+    """Floats of one type, so that ints, lists and arrays share a compiled program."""
+    try:
+        return namespace(value).asarray(value, np.float64)
+    except (TypeError, ValueError):
+        raise InputError(f"{name} must be numeric, not {value!r}.") from None
