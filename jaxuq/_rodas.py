@@ -123,12 +123,12 @@ class Rodas(diffrax.AbstractAdaptiveSolver):
         # The slope is handed on to the next turn: within one, XLA would compute it anew for each row of the solve.
         def stage(i: Array, carry: tuple[Array, Array]) -> tuple[Array, Array]:
             k, slope = carry
-            k = k.at[i].set(solve(slope))
+            k = jax.lax.dynamic_update_index_in_dim(k, solve(slope), i, 0)
             slope = field(t0 + nodes[i] * h, y + _times(k.T, a[i]))
             return k, slope + _times(k.T, c[i]) + d[i] * drift
 
         first = jnp.zeros((_STAGES, y.size), y.dtype), slope + _GAMMA * drift
-        k, _ = jax.lax.fori_loop(0, _STAGES, stage, first)
+        k, _ = jax.lax.fori_loop(np.uint32(0), np.uint32(_STAGES), stage, first)
         quartic = jax.vmap(_times, (None, 0))(k.T, _WEIGHTS.astype(y.dtype))
         dense = {"y0": y0, "k": jax.vmap(unravel)(quartic)}
         return unravel(y + quartic[0]), unravel(k[-1]), dense, None, diffrax.RESULTS.successful
@@ -154,16 +154,22 @@ def _linear_solver(matrix: Array) -> Callable[[Array], Array]:
 
 
 def _invert(matrix: Array) -> Array:
-    """Gauss-Jordan elimination with partial pivoting."""
+    """Gauss-Jordan elimination in place, with partial pivoting. Rows are put in order only at the end."""
     size = len(matrix)
-    rows = jnp.arange(size)
+    index = np.arange(size, dtype=np.uint64)
 
-    def eliminate(j: Array, both: Array) -> Array:
-        pivot = jnp.argmax(jnp.where(rows >= j, jnp.abs(both[:, j]), -1))
-        row = both[pivot] / both[pivot, j]
-        both = both.at[pivot].set(both[j])
-        return (both - both[:, j, None] * row).at[j].set(row)
+    def eliminate(j: Array, carry: tuple[Array, Array]) -> tuple[Array, Array]:
+        matrix, turn = carry  # the turn in which each row was the pivot, or `size` if it was not yet
+        column = matrix[:, j]
+        # Positive floats are ordered like their bits. With the row in the last five, one integer maximum finds
+        # the pivot; `argmax` here would be a fifth of a whole solve.
+        bits = jnp.where(turn == size, jnp.abs(column), 0).astype(np.float64).view(np.uint64)
+        pivot = (bits >> 5 << 5 | index).max() & 31
+        row = jnp.where(index == j, 1, matrix[pivot]) * (1 / column[pivot])
+        others = jnp.where(index == j, 0, matrix) - column[:, None] * row
+        return jax.lax.dynamic_update_index_in_dim(others, row, pivot, 0), jnp.where(index == pivot, j, turn)
 
-    return jax.lax.fori_loop(0, size, eliminate, jnp.hstack([matrix, jnp.eye(size, dtype=matrix.dtype)]))[
-        :, size:
-    ]
+    start = matrix, np.full_like(index, size)
+    matrix, turn = jax.lax.fori_loop(np.uint64(0), np.uint64(size), eliminate, start)
+    pivots = jnp.where(turn == index[:, None], index, 0).sum(axis=1)
+    return matrix[pivots[:, None], turn]

@@ -3,7 +3,6 @@
 import functools
 from typing import Any
 
-import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -36,12 +35,12 @@ def simulate(
     """One bench run, in SI units: `current`, `speed` and six temperatures (`T_coil`, ...) at each `time`.
 
     The drive starts from rest at time 0, at the temperatures that are stationary for the nominal drive at
-    13.5 V and 3 Nm. `voltage` and `load` are each a number, a function of time, or an array of one value per
-    time, joined by straight lines. A solve that fails gives values that are not finite.
+    13.5 V and 3 Nm. `voltage` and `load` are each a number or a function of time. A solve that fails gives
+    values that are not finite.
     """
     time = _numbers("time", time)
     parameters = _parameters(R0, cm, L, J, eps_iron, mu_A, mu_B, mu_worm)
-    return _bench_run(time, _inputs(time, voltage, load), parameters)
+    return _bench_run(time, _inputs(voltage, load), parameters)
 
 
 def steady_state(
@@ -82,7 +81,7 @@ def run(
     cold = dict.fromkeys(STATES, drive.ambient) | {"current": 0.0, "speed": 0.0}
     state = [_number(name, value) for name, value in (cold | start).items()]
     drive = jax.tree.map(functools.partial(_numbers, "Each constant of a drive"), drive)
-    return _run(drive, time, _inputs(time, voltage, load), state, np.float64(tolerance))
+    return _run(drive, time, _inputs(voltage, load), state, np.float64(tolerance))
 
 
 @jax.jit
@@ -118,31 +117,11 @@ def warm_temperatures() -> dict[str, float]:
     return dict(zip(STATES[2:], state[2:].tolist(), strict=True))
 
 
-class _Sampled(eqx.Module):
-    """An input given at the times of the outputs."""
-
-    time: Array
-    values: Array
-
-    def __call__(self, time: Array) -> Array:
-        return jnp.interp(time, self.time, self.values)
-
-
-def _inputs(time: Array, voltage: Any, load: Any) -> tuple[Any, Any]:
+def _inputs(voltage: Any, load: Any) -> tuple[Any, Any]:
     def prepare(name: str, value: Any) -> Any:
         if callable(value):
-            return Traced(lambda t: _number(name, value(t)), np.float64(0))
-        value = _numbers(name, value)
-        if value.size == 1:
-            return value.reshape(())
-        if value.shape != time.shape:
-            raise InputError(
-                f"{name} must be a number, a function of time or one value per time, not an array of shape "
-                f"{value.shape}. For many runs, use jax.vmap."
-            )
-        xp = namespace(time, value)
-        order = xp.argsort(time, axis=None)
-        return _Sampled(xp.take(time, order), xp.take(value, order))
+            return Traced(lambda time: _number(name, value(time)), np.float64(0))
+        return _number(name, value)
 
     return prepare("voltage", voltage), prepare("load", load)
 

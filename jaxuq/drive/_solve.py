@@ -6,11 +6,14 @@ from typing import Any
 import diffrax
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax.custom_derivatives import SymbolicZero
 
 from .._rodas import Rodas
 from .._runtime.arrays import Array
 
+_FEW_TIMES = 32
+_FIRST_STEP = 2e-5
 _MAX_STEPS = 4096
 # An adaptive solver can step over a pulse unseen, so inputs that vary get at least this many steps.
 _MIN_STEPS_IF_VARYING = 1000
@@ -35,27 +38,37 @@ def solve(field: Callable, time: Array, inputs: tuple[Any, Any], start: Array, t
     # Times that are not finite are solved as 0, so that they spoil no others.
     valid = jnp.isfinite(time)
     time = jnp.where(valid & (time >= 0), time, 0)
-    order = jnp.argsort(time) if len(time) > 1 else jnp.zeros(1, int)
+    order, rank = _order_and_rank(time)
     leaves, structure = jax.tree.flatten((field, time[order], inputs, start, tolerance))
     states = _in_both_modes(lambda *leaves: _integrate(*structure.unflatten(leaves)))(*leaves)
-    states = jnp.zeros_like(states).at[order].set(states, unique_indices=True)
-    return jnp.where(valid[:, None], states, jnp.nan)
+    return jnp.where(valid[:, None], states[rank], jnp.nan)
+
+
+def _order_and_rank(time: Array) -> tuple[Array, Array]:
+    index = np.arange(len(time))
+    if len(time) > _FEW_TIMES:
+        order = jnp.argsort(time)
+        return order, jnp.zeros_like(order).at[order].set(index)
+    # Comparing all pairs, unlike a sort, lets XLA fuse a whole batch of runs into one kernel.
+    rank = jnp.where(index[:, None] > index, time[:, None] >= time, time[:, None] > time).sum(axis=1)
+    return jnp.where(rank == index[:, None], index, 0).sum(axis=1), rank
 
 
 def _integrate(
     field: Callable, time: Array, inputs: tuple[Any, Any], start: Array, tolerance: Array
 ) -> Array:
     varying = any(map(callable, inputs))
-    fixed, tolerance = jax.lax.stop_gradient((time, tolerance))
-    end = jnp.maximum(fixed[-1], 1e-9)
-    longest = end / max(_MIN_STEPS_IF_VARYING, len(time)) if varying else None
-    saveat = diffrax.SaveAt(ts=time)
+    last, tolerance = jax.lax.stop_gradient((time[-1], tolerance))
+    # Time is in units of the run, so that Diffrax sees fixed ends and settles its checks of them while tracing.
+    span = jnp.where(last > 0, last, 1) * (1 + 1e-15)  # no time may round to past the end
+    longest = 1 / max(_MIN_STEPS_IF_VARYING, len(time)) if varying else None
+    saveat = diffrax.SaveAt(ts=time / span)
     return diffrax.diffeqsolve(
-        diffrax.ODETerm(field),
+        diffrax.ODETerm(lambda share, state, inputs: span * field(span * share, state, inputs)),
         Rodas(),
         0.0,
-        end,
-        None,
+        1.0,
+        _FIRST_STEP,
         start,
         inputs,
         saveat=saveat,
