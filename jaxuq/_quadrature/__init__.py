@@ -1,0 +1,1 @@
+"""Orthonormal polynomials, one-dimensional rules and sparse grids. Sees only distributions."""

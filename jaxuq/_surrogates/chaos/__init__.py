@@ -1,0 +1,1 @@
+"""Polynomial chaos: the expansion, and three ways to find its coefficients."""
