@@ -9,7 +9,7 @@ import re
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import charset_normalizer
 import numpy as np
@@ -107,7 +107,7 @@ class _LazyRows(Sequence):
         return next(_reader([self._lines[index][: csv.field_size_limit()].rstrip("\n")], self._separator), [])
 
 
-def _reader(lines: Iterable[str], separator: str, strict: bool = False) -> "csv._reader._reader":
+def _reader(lines: Iterable[str], separator: str, strict: bool = False) -> Any:
     if separator == " ":
         lines = (line.strip().replace("\t", " ") for line in lines)
     return csv.reader(lines, delimiter=separator, skipinitialspace=True, strict=strict)
