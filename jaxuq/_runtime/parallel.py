@@ -17,13 +17,20 @@ def on_cpu() -> bool:
 
 
 def map_rows(
-    function: Callable[[Any, Any], Any], shared: Any, rows: Any, *, width: int = 1, steps: int = 32
+    function: Callable[[Any, Any], Any],
+    shared: Any,
+    rows: Any,
+    *,
+    width: int = 1,
+    steps: int = 32,
+    pick: Callable[[Any], Any] = lambda result: result,
 ) -> Any:
     """`function(shared, row)` for each row along the leading axis of the pytree `rows`, as NumPy arrays.
 
     A launch gives each device up to `steps` turns of `width` rows in lockstep. Only the turns that hold
     rows are run, so a short batch costs little and needs no program of its own. `function` keys the compile
-    cache: define it at module level, and pass what varies in `shared`.
+    cache: define it at module level, and pass what varies in `shared`. `pick` takes from the result the
+    part that is worth fetching.
     """
     leaves, structure = jax.tree.flatten(rows)
     count, devices = len(leaves[0]), jax.local_device_count()
@@ -39,11 +46,24 @@ def map_rows(
         turns = (order[:, :, 0] < size).sum(axis=1)
         taken = start + np.minimum(order, size - 1)
         block = structure.unflatten([np.asarray(leaf)[taken] for leaf in leaves])
-        launches.append((size, program(dynamic, block, turns)))
+        launches.append((size, pick(program(dynamic, block, turns))))
         if len(launches) > 1:  # fetch one launch behind, so that the devices never wait for Python
             launches[-2] = _fetch(*launches[-2])
     launches[-1] = _fetch(*launches[-1])
     return jax.tree.map(lambda *parts: np.concatenate(parts), *launches)
+
+
+def across_hosts(run_here: Callable[[Any], Any], rows: Any) -> Any:
+    """`run_here(rows)`, with the rows shared among the processes of `jax.distributed`. All get the whole."""
+    if (hosts := jax.process_count()) == 1:
+        return run_here(rows)
+    from jax.experimental import multihost_utils
+
+    count = len(jax.tree.leaves(rows)[0])
+    share = -(-count // hosts)
+    mine = np.minimum(jax.process_index() * share + np.arange(share), count - 1)
+    results = run_here(jax.tree.map(lambda leaf: leaf[mine], rows))
+    return jax.tree.map(lambda leaf: leaf[:count], multihost_utils.process_allgather(results, tiled=True))
 
 
 def _fetch(size: int, result: Any) -> Any:

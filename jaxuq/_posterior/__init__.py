@@ -1,0 +1,1 @@
+"""Draws as the user meets them: named, summarised, stored and reported."""

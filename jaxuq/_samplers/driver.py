@@ -1,0 +1,110 @@
+"""From a guess to finished chains: chooses the sampler and the number of chains, and tries harder if needed."""
+
+import dataclasses
+import math
+
+import jax
+import numpy as np
+
+from .._runtime.parallel import on_cpu
+from .base import AbstractSampler
+from .checkpoint import Checkpoint
+from .diagnostics import GROUPS
+from .ensemble import Ensemble
+from .importance import Guess
+from .kernels.delayed import DelayedAcceptance
+from .kernels.gradient import NUTS, ChEES
+from .kernels.metropolis import Independence, RandomWalk
+from .kernels.smc import SMC
+from .loop import Report, Run, run_chains
+from .mixture import Mixture
+from .options import Options
+from .target import Target
+from .tempering import temper
+
+# Below these efficiencies a mixture is too poor to be the only proposal, or to be worth jumping with.
+GOOD_GUESS = 0.25
+_USEFUL_GUESS = 0.03
+
+
+def draw(
+    target: Target,
+    guess: Guess,
+    options: Options,
+    report: Report,
+    *,
+    broad: Mixture | None = None,
+    kept: int | None = None,
+    max_evaluations: float = math.inf,
+) -> Run:
+    """Sample `target`. `broad` is where tempering starts; only the first `kept` coordinates are recorded."""
+    rng = np.random.default_rng([options.seed or 0, 1])
+    checkpoint = _open_checkpoint(target, guess, options, report, kept)
+    log_evidence = None
+    if isinstance(options.sampler, SMC):
+        start = broad or guess.mixture.widened(3)
+        guess, log_evidence = temper(target, guess, start, int(options.sampler.particles), rng, checkpoint)
+    if isinstance(options.sampler, DelayedAcceptance) and target.screen is None:
+        target.screen = guess.mixture
+    for sampler in _samplers(guess, options):
+        chains = options.chains or _default_chains(target, sampler, guess)
+        options.require_room(chains, kept or guess.mixture.dimension)
+        jumps_itself = isinstance(sampler, Independence | DelayedAcceptance)
+        helped = options.sampler is None and guess.efficiency >= _USEFUL_GUESS
+        ensemble = Ensemble(
+            target,
+            sampler,
+            guess.mixture,
+            _starts(guess, chains, rng),
+            seed=int(rng.integers(2**62)),
+            jumps=(guess.has_several_modes or helped) and not jumps_itself,
+            kept=kept or guess.mixture.dimension,
+            checkpoint=checkpoint,
+        )
+        budget = max_evaluations - target.evaluations
+        run = run_chains(ensemble, options, report, efficiency=guess.efficiency, max_evaluations=budget)
+        if not run.trouble or not options.check or target.evaluations >= max_evaluations:
+            break
+    return dataclasses.replace(run, log_evidence=log_evidence)
+
+
+def _samplers(guess: Guess, options: Options) -> list[AbstractSampler]:
+    """What to try, in order. Each is slower than the one before, and copes with more."""
+    careful: list[AbstractSampler] = [NUTS(0.95), NUTS(0.995)]
+    if options.sampler is not None:
+        return [options.sampler, *careful] if options.sampler == NUTS() else [options.sampler]
+    quick = [(Independence(), GOOD_GUESS), (RandomWalk(), _USEFUL_GUESS)]
+    suited = [sampler for sampler, needed in quick if guess.efficiency >= needed]
+    if options.draws:
+        return suited[:1] if guess.efficiency >= GOOD_GUESS else [NUTS(), *careful]
+    return [*suited, NUTS(), *careful]
+
+
+def _default_chains(target: Target, sampler: AbstractSampler, guess: Guess) -> int:
+    devices = jax.device_count()
+    if not on_cpu():
+        return devices * (64 if isinstance(sampler, NUTS) or guess.mixture.dimension > 1000 else 1024)
+    least = 64 if isinstance(sampler, ChEES) else 16 if target.lockstep and not sampler.needs_gradient else 4
+    return max(least, devices)
+
+
+def _starts(guess: Guess, chains: int, rng: np.random.Generator) -> np.ndarray:
+    """Distinct starts; but beyond `GROUPS` chains each group shares one, as the nested R-hat requires."""
+    groups = min(chains, GROUPS)
+    rows = rng.choice(len(guess.draws), groups, replace=len(guess.draws) < groups)
+    return guess.draws[rows[np.arange(chains) % groups]]
+
+
+def _open_checkpoint(
+    target: Target, guess: Guess, options: Options, report: Report, kept: int | None
+) -> Checkpoint | None:
+    if options.checkpoint is None:
+        return None
+    path = f"{options.checkpoint}.host{jax.process_index()}" if jax.process_index() else options.checkpoint
+    settings = (
+        f"sampler={options.sampler!r}, chains={options.chains}, thin={options.thin}, seed={options.seed}"
+    )
+    probes = guess.draws[:16]
+    values = report(probes[:, :kept])
+    in_own_units = [np.log(np.abs(values).ravel() + 1e-300), np.sign(values).ravel()]
+    return Checkpoint(path, settings, np.concatenate([target(probes), *in_own_units]))
