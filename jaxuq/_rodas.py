@@ -60,6 +60,13 @@ _WEIGHTS = _table("""
         -59.78993625266729 -0.15582684282751913 4.883087185713722
 """)
 
+# On a very stiff problem, a long step can be exact at its ends and far out between them. So the stages are
+# followed by one more evaluation, of how well the quartic obeys the equation at a point S within the step.
+_S = 0.3
+_NEXT_A = np.vstack([_A[1:], [_S, _S * (1 - _S), _S**2 * (1 - _S), _S**3 * (1 - _S)] @ _WEIGHTS])
+_NEXT_C = np.vstack([_C[1:], [-1, 2 * _S - 1, _S * (3 * _S - 2), _S**2 * (4 * _S - 3)] @ _WEIGHTS])
+_NEXT_NODES, _NEXT_D = np.r_[_NODES[1:], _S], np.r_[_D[1:], 0]
+
 
 class _Quartic(diffrax.AbstractLocalInterpolation):
     """The solution within one step. Its error is of the fifth order, like that of the steps."""
@@ -117,21 +124,22 @@ class Rodas(diffrax.AbstractAdaptiveSolver):
         # A source such as sqrt(t) has no slope at 0. The step then loses order, and the controller shortens it.
         drift = jnp.where(jnp.isfinite(drift), drift, 0)
         solve = _linear_solver(jnp.eye(y.size, dtype=y.dtype) / _GAMMA - jacobian)
-        a, c, d = (jnp.asarray(np.roll(table, -1, 0), y.dtype) for table in (_A, _C, _D))
-        nodes = jnp.asarray(np.roll(_NODES, -1))
+        a, c, d = (jnp.asarray(table, y.dtype) for table in (_NEXT_A, _NEXT_C, _NEXT_D))
 
-        # The slope is handed on to the next turn: within one, XLA would compute it anew for each row of the solve.
+        # Each turn hands the next its right side. Within one turn, XLA would compute it anew for each row.
         def stage(i: Array, carry: tuple[Array, Array]) -> tuple[Array, Array]:
-            k, slope = carry
-            k = jax.lax.dynamic_update_index_in_dim(k, solve(slope), i, 0)
-            slope = field(t0 + nodes[i] * h, y + _times(k.T, a[i]))
+            k, right_side = carry
+            k = jax.lax.dynamic_update_index_in_dim(k, solve(right_side), i, 0)
+            slope = field(t0 + jnp.asarray(_NEXT_NODES)[i] * h, y + _times(k.T, a[i]))
             return k, slope + _times(k.T, c[i]) + d[i] * drift
 
         first = jnp.zeros((_STAGES, y.size), y.dtype), slope + _GAMMA * drift
-        k, _ = jax.lax.fori_loop(np.uint32(0), np.uint32(_STAGES), stage, first)
+        k, defect = jax.lax.fori_loop(np.uint32(0), np.uint32(_STAGES), stage, first)
+        at_end, within = jax.lax.stop_gradient((k[-1], solve(defect)))
+        error = jnp.where(jnp.abs(at_end) > jnp.abs(within), at_end, within)
         quartic = jax.vmap(_times, (None, 0))(k.T, _WEIGHTS.astype(y.dtype))
         dense = {"y0": y0, "k": jax.vmap(unravel)(quartic)}
-        return unravel(y + quartic[0]), unravel(k[-1]), dense, None, diffrax.RESULTS.successful
+        return unravel(y + quartic[0]), unravel(error), dense, None, diffrax.RESULTS.successful
 
 
 def _times(matrix: Array, vector: Array) -> Array:

@@ -16,7 +16,7 @@ from ._models import NOMINAL_LOAD, NOMINAL_VOLTAGE, RUN_TIME, run, steady_state
 
 # The paper's population of voltages and its error in the speed, both normalised.
 _MEAN, _SD, _NOISE = 0.9, 0.047, 0.00603
-_WARM_UP_TIME, _SETTLING_TIME, _MAX_CONDITIONING_TURNS = 60.0, 1e5, 2000
+_WARM_UP_TIME, _SETTLING_TIME, _MAX_CONDITIONING_TURNS = 60.0, 1e5, 1000
 
 # Its eight parameters are not the nominal ones, and it departs from the model in ways that they cannot express.
 _BENCH_DRIVE = Drive(

@@ -6,6 +6,7 @@ import equinox as eqx
 import numpy as np
 
 from .._runtime.arrays import Array, namespace
+from .._runtime.errors import InputError
 
 NODES = ("coil", "magnet", "brush", "bearing_a", "bearing_b", "worm")
 STATES = ("current", "speed", *(f"T_{node}" for node in NODES))
@@ -57,6 +58,15 @@ class Drive(eqx.Module):
             ("brush", "magnet"): 0.1,
         }
     )
+
+    def __check_init__(self) -> None:
+        lengths = dict.fromkeys(("iron_loss", "friction_a", "friction_b"), 2)
+        for name, length in (lengths | dict.fromkeys(("heat_capacity", "to_ambient"), len(NODES))).items():
+            if not hasattr(value := getattr(self, name), "__len__") or len(value) != length:
+                raise InputError(f"{name} must hold {length} numbers, not {value!r}.")
+        for pair in self.links:
+            if len(pair) != 2 or not set(pair) <= set(NODES):
+                raise InputError(f"links must join two of {', '.join(NODES)}, not {pair!r}.")
 
     def __call__(self, time: Array, state: Array, inputs: tuple[Any, Any]) -> Array:
         """The state's rate of change. Each of `inputs`, voltage and load, is a number or a function of time."""

@@ -40,7 +40,10 @@ def solve(field: Callable, time: Array, inputs: tuple[Any, Any], start: Array, t
     time = jnp.where(valid & (time >= 0), time, 0)
     order, rank = _order_and_rank(time)
     leaves, structure = jax.tree.flatten((field, time[order], inputs, start, tolerance))
-    states = _in_both_modes(lambda *leaves: _integrate(*structure.unflatten(leaves)))(*leaves)
+    integrate = jax.jit(
+        lambda *leaves: _integrate(*structure.unflatten(leaves))
+    )  # derivatives reuse its trace
+    states = _in_both_modes(integrate)(*leaves)
     return jnp.where(valid[:, None], states[rank], jnp.nan)
 
 
