@@ -17,16 +17,17 @@ import numpy as np
 from .._runtime.errors import InputError
 from .cells import TEXT, is_number, is_text
 
-_ENCODINGS = ["utf_8", "utf_16", "utf_16_le", "utf_16_be", "utf_32", "cp1252", "latin_1"]
+_ENCODINGS = ["utf_8", "utf_16", "utf_32", "cp1252", "latin_1"]
 _WORKBOOK_STARTS = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
 _ONE_COLUMN = "\x1f"  # a separator that no file holds
 _SEPARATORS = ("\t", ";", ",", "|", " ")
 _HEAD_ROWS = 500  # the header is among these
+_TITLE_ROWS = 40  # and at most this far under a row that could pass for it
 _SAMPLE_ROWS = 9
 _BLOCK_ROWS = 512
 _UNIT = re.compile(
-    r"[\[(].*[\])]|-+|.*[%°].*|(1|\D+)/\D+\d?|rpm|p\.?u\.?|deg\s?[CF]?|min|sec|ticks|counts"
-    r"|[pnuµμmcdhkMG]?([smghlLAVWJKNFHCTΩ]|Hz|Pa|Nm|bar|rad|mol|[Oo]hm)[23²³]?"
+    r"[\[(].*[\])]|-+|\D*[%°]\D*|(1|\D+)/\D+\d?|rpm|RPM|p\.?u\.?|deg\s?[CF]?|min|sec|ticks|counts"
+    r"|[pnuµμmcdhkMG]?([smghlLAVWJKNFHCTΩ]|Hz|Pa|N.?m|bar|rad|mol|[Oo]hm)[23²³]?"
 )
 _SUMMARY = re.compile(r"(totals?|sum|mean|average|avg|median|std|stdev|std\.? dev\.?):?", re.IGNORECASE)
 
@@ -51,6 +52,10 @@ class _Fitness(NamedTuple):
     names: int
     texts: int
 
+    @property
+    def is_convincing(self) -> bool:
+        return self.has_a_name and self.is_as_wide_as_data
+
 
 def fold(name: object) -> str:
     """A name without its letter case and padding."""
@@ -74,24 +79,37 @@ def read_grid(path: Path, names: Collection[str]) -> Grid:
 
 
 def _read_text(raw: bytes, path: Path, wanted: set[str]) -> Grid:
-    text = str(charset_normalizer.from_bytes(raw, cp_isolation=_ENCODINGS, threshold=np.inf).best())
+    # The first encoding that decodes wins: a table has too few words for the library's guesses to go by.
+    matches = charset_normalizer.from_bytes(raw, 1, 1, threshold=np.inf, cp_isolation=_ENCODINGS)
+    text = str(matches.best())
     if "\0" in text:
         raise InputError(f"{str(path)!r} is neither delimited text nor a workbook.")
     stream = io.StringIO(text, newline=None)
     # A header often hides in a comment, as numpy.savetxt writes it.
     head = [line.lstrip("#% ") for line in itertools.islice(stream, _HEAD_ROWS)]
-    sample = [line.strip(" \n") for line in head if not line.isspace()][-_SAMPLE_ROWS:]
-    separators = [s for s in _SEPARATORS if any(s in line for line in sample)] + [_ONE_COLUMN]
-    found = {s: _find_header(_LazyRows(head, s), wanted) for s in separators}
-    separator = max(found, key=lambda s: found[s][0])
-    start = found[separator][1]
+    separator, start = _find_separator(head, wanted)
     if start is None:
-        raise InputError(
-            f"{str(path)!r} has no row of column names." if sample else f"{str(path)!r} is empty."
-        )
+        raise InputError(f"{str(path)!r} " + ("has no row of column names." if text.strip() else "is empty."))
     stream.seek(0)
     rows = _split(itertools.islice(stream, start + 1, None), separator, start + 1, path)
     return _collect(_LazyRows(head, separator)[start], rows, path, separator)
+
+
+def _find_separator(head: list[str], wanted: set[str]) -> tuple[str, int | None]:
+    """The separator under which some row looks most like the header, and the index of that row."""
+    sample = [line.strip(" \n") for line in head if not line.isspace()][-_SAMPLE_ROWS:]
+    found = {}
+    for separator in _SEPARATORS:
+        if any(separator in line for line in sample):
+            found[separator] = _find_header(_LazyRows(head, separator), wanted)
+            if found[separator][0].is_convincing:
+                break
+    if not found or any(map(is_number, sample)):  # 0,75 may be one cell or two
+        fitness, start = found[_ONE_COLUMN] = _find_header(_LazyRows(head, _ONE_COLUMN), wanted)
+        if fitness.is_convincing and all((row or 0) <= (start or 0) for _, row in found.values()):
+            return _ONE_COLUMN, start
+    separator = max(found, key=lambda separator: found[separator][0])
+    return separator, found[separator][1]
 
 
 class _LazyRows(Sequence):
@@ -129,11 +147,14 @@ def _read_workbook(raw: bytes, path: Path, wanted: set[str]) -> Grid:
     import python_calamine
 
     def text(cell: object) -> str:
-        return str(cell).removesuffix(".0") if isinstance(cell, float) else str(cell)
+        return str(cell).removesuffix(".0") if isinstance(cell, float) else str(getattr(cell, "value", cell))
 
     try:
         book = python_calamine.CalamineWorkbook.from_filelike(io.BytesIO(raw))
-        sheets = {n: book.get_sheet_by_name(n).to_python(skip_empty_area=False) for n in book.sheet_names}
+        sheets = {
+            name: book.get_sheet_by_name(name, load_merged_cells=False).to_python(False, preserve_errors=True)
+            for name in book.sheet_names
+        }
     except python_calamine.CalamineError as error:
         raise InputError(f"{str(path)!r} is not a workbook, or is damaged: {error}") from None
     heads = {name: [list(map(text, row)) for row in rows[:_HEAD_ROWS]] for name, rows in sheets.items()}
@@ -159,18 +180,19 @@ def _find_header(rows: Sequence[list[str]], wanted: set[str]) -> tuple[_Fitness,
     last_widths = itertools.islice(filter(None, map(_width, reversed(rows))), _SAMPLE_ROWS)
     widths = collections.Counter(last_widths)
     data_width = max(widths, key=widths.__getitem__, default=0)
-    best: tuple[_Fitness, int | None] = _Fitness(False, False, 0, 0), None
+    best, start, header = _Fitness(False, False, 0, 0), None, None
     for index, cells in enumerate(rows):
-        if best[0].has_a_name and best[0].is_as_wide_as_data and index > (best[1] or 0) + 4 * _SAMPLE_ROWS:
+        if best.is_convincing and index > (start or 0) + _TITLE_ROWS:
             break
         names = len(wanted.intersection(map(fold, cells)))
-        if best[0].texts and not names and any(cell[:1].isdigit() for cell in cells):
-            continue
+        if best.texts and not names and any(cell[:1].isdigit() for cell in cells):
+            continue  # data
         if texts := sum(map(is_text, cells)) or names:
             fitness = _Fitness(names > 0, _width(cells) == data_width, names, texts)
-            if fitness > best[0]:
-                best = fitness, index
-    return best
+            # Of two rows that hold the names, the upper is a title, unless they are one header twice.
+            if fitness > best or (fitness == best and names and set(map(fold, cells)) != header):
+                best, start, header = fitness, index, set(map(fold, cells))
+    return best, start
 
 
 def _collect(headers: list[str], rows: Iterator[Row], path: Path, separator: str | None) -> Grid:
@@ -208,7 +230,7 @@ def _count_unit_rows(rows: list[list[str]]) -> int:
         texts = [
             cell for cell, below in zip(row, rows[first], strict=True) if is_text(cell) and is_number(below)
         ]
-        words = [cell for cell in texts if not cell[0].isdigit()]
+        words = {cell for cell in texts if not cell[0].isdigit()}
         if not texts or (len(words) < 2 and not all(map(_UNIT.fullmatch, texts))):
             return index
     return first

@@ -114,7 +114,7 @@ class Dispatcher:
         except (concurrent.futures.BrokenExecutor, concurrent.futures.CancelledError) as error:
             shown = "; ".join(map(show_point, itertools.islice(waiting.values(), 3)))
             raise ModelError(
-                f"The executor stopped ({error!r}) with {len(waiting)} runs unfinished, first those at {shown}. "
+                f"The executor stopped ({error!r}) with {len(waiting)} runs left, first those at {shown}. "
                 "If a run can crash, pass executor=<number of processes>, which contains crashes."
             ) from error
 

@@ -1,5 +1,6 @@
 """`FMU`: a Functional Mock-up Unit, simulated by FMPy."""
 
+import collections
 import inspect
 import keyword
 import os
@@ -78,8 +79,10 @@ class FMU(ExternalProgram):
     def __call__(self, time: Any = None, **inputs: Any) -> dict[str, Any]:
         import fmpy
 
-        log: list[bytes] = []
-        options = {"logger": lambda *message: log.append(message[-1] or b"")} | self._options
+        log: collections.deque[bytes] = collections.deque(maxlen=10)
+        # Many FMUs say why they failed only if logging is on.
+        options = {"debug_logging": True, "logger": lambda *message: log.append(message[-1] or b"")}
+        options |= self._options
         given = {self._arguments[name]: float(value) for name, value in inputs.items()}
         options["start_values"] = self._options.get("start_values", {}) | given
         if time is not None and np.max(time) > options.get("start_time", 0):

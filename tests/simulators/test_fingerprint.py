@@ -1,0 +1,138 @@
+import functools
+import os
+import subprocess
+
+import pytest
+
+import jaxuq as uq
+
+SOURCE = """
+import dataclasses, enum, functools, logging, re, threading
+import numpy as np
+from scipy.interpolate import interp1d
+import users_helpers
+
+GAIN = 2.0
+TABLE = np.linspace(0, 1, 5000)
+CURVE = interp1d([0, 10], [0, 3])
+NAMES = {"x", "y", "z"}
+LOCK, LOG, PATTERN = threading.Lock(), logging.getLogger("model"), re.compile("a+")
+UNUSED = 1
+
+class Mode(enum.Enum):
+    HOT = 1
+
+@dataclasses.dataclass
+class Motor:
+    resistance: float
+    @property
+    def loss(self):
+        return self.resistance * 7
+    @staticmethod
+    def drag():
+        return 8
+
+@functools.lru_cache
+def helper(n):
+    return n if n < 2 else helper(n - 1) + 9
+
+def make(offset, motor):
+    def model(a, b=1.5):
+        from users_late import late
+        with LOCK:
+            LOG.debug("%s", (PATTERN, Mode.HOT, len(NAMES), a in {"p", "q", "r"}))
+        parts = [GAIN * x for x in TABLE[2500:2502]]
+        parts += [helper(3), motor.loss, motor.drag(), users_helpers.f(), CURVE(1), late()]
+        return a * b + offset + sum(parts)
+    return model
+
+model = make(0.25, Motor(0.5))
+"""
+FILES = {
+    "users_late": "def late(): return 11",
+    "users_helpers": "SCALE = 12\ndef f(): return SCALE\ndef other(): return 13",
+    "users_model": SOURCE,
+}
+
+
+@pytest.fixture
+def fingerprint(module):
+    def fingerprint(old="", new=""):
+        assert any(old in source for source in FILES.values())
+        modules = [module(source.replace(old, new), name) for name, source in FILES.items()]
+        return uq.BlackBox(modules[-1].model).fingerprint
+
+    return fingerprint
+
+
+@pytest.mark.parametrize(
+    ("old", "new"),
+    [
+        ("a * b", "a / b"),
+        ("b=1.5", "b=1.6"),
+        ("GAIN = 2.0", "GAIN = 2.0000000001"),
+        ("0, 1, 5000", "0, 1.1, 5000"),
+        ("[0, 3]", "[0, 4]"),
+        ("make(0.25", "make(0.26"),
+        ("Motor(0.5)", "Motor(0.6)"),
+        ("* 7", "* 6"),
+        ("return 8", "return 7"),
+        ("+ 9", "+ 8"),
+        ("return 11", "return 10"),
+        ("SCALE = 12", "SCALE = 11"),
+    ],
+)
+def test_whatever_the_function_uses_is_part_of_it(fingerprint, old, new):
+    assert fingerprint(old, new) != fingerprint()
+
+
+@pytest.mark.parametrize(
+    ("old", "new"),
+    [("UNUSED = 1", "UNUSED = 2"), ("return 13", "return 14"), ("def make", "# a comment\n\n\ndef make")],
+)
+def test_the_rest_of_its_file_is_not(fingerprint, old, new):
+    assert fingerprint(old, new) == fingerprint()
+
+
+def test_other_processes_agree(fingerprint, script):
+    here = fingerprint()
+    command = script("import jaxuq, users_model; print(jaxuq.BlackBox(users_model.model).fingerprint)")
+    for seed in "12":
+        assert (
+            subprocess.check_output(command, env=os.environ | {"PYTHONHASHSEED": seed}, text=True).strip()
+            == here
+        )
+
+
+def test_wrappers_do_not_hide_a_change():
+    import jax
+
+    def scaled(a, gain):
+        return a * gain
+
+    class Scaled:
+        def __init__(self, gain):
+            self.gain = gain
+
+        def __call__(self, a):
+            return a * self.gain
+
+    makers = [
+        lambda gain: functools.update_wrapper(functools.partial(scaled, gain=gain), scaled),
+        lambda gain: jax.jit(lambda a: a * gain),
+        lambda gain: Scaled(gain),
+        lambda gain: Scaled(gain).__call__,
+    ]
+    for make in makers:
+        first, again, other = (uq.BlackBox(make(gain)).fingerprint for gain in (1.0, 1.0, 2.0))
+        assert first == again != other
+
+
+def test_files_that_it_depends_on(tmp_path):
+    table, code = tmp_path / "table.csv", tmp_path / "solver.py"
+    seen = set()
+    for table_text, code_text in ["11", "21", "22"]:
+        table.write_text(table_text)
+        code.write_text(code_text)
+        seen.add(uq.BlackBox(lambda a: subprocess.run([code]), files=table).fingerprint)
+    assert len(seen) == 3
