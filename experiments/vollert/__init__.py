@@ -1,0 +1,1 @@
+"""The studies of Vollert, Ortner and Pilz (2019), reconstructed: test functions and a magnetic sensor."""

@@ -1,0 +1,1 @@
+"""Gaussian processes: correlations, their estimation, and the surrogate that they make."""
