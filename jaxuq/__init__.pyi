@@ -1,5 +1,12 @@
 from . import drive as drive
 from ._calibration.calibrate import calibrate as calibrate
+from ._calibration.problem.noise import LogNoise as LogNoise
+from ._calibration.problem.noise import NormalNoise as NormalNoise
+from ._calibration.problem.noise import RelativeNoise as RelativeNoise
+from ._calibration.problem.noise import StudentNoise as StudentNoise
+from ._calibration.problem.population import Population as Population
+from ._calibration.result.prior_check import check_priors as check_priors
+from ._calibration.result.result import CalibrationResult as CalibrationResult
 from ._distributions.base import AbstractDistribution as AbstractDistribution
 from ._distributions.closed_form import Exponential as Exponential
 from ._distributions.closed_form import HalfCauchy as HalfCauchy
@@ -42,8 +49,10 @@ from ._surrogates.automatic import Automatic as Automatic
 from ._surrogates.base import AbstractMethod as AbstractMethod
 from ._surrogates.base import AbstractScatteredMethod as AbstractScatteredMethod
 from ._surrogates.base import AbstractSurrogate as AbstractSurrogate
+from ._surrogates.chaos.adaptive import AdaptiveProjection as AdaptiveProjection
 from ._surrogates.chaos.expansion import PolynomialChaos as PolynomialChaos
 from ._surrogates.chaos.projection import Projection as Projection
+from ._surrogates.chaos.regression import Regression as Regression
 from ._surrogates.fit import fit as fit
 from ._surrogates.gp.designs import cut_design as cut_design
 from ._surrogates.gp.designs import space_filling_design as space_filling_design

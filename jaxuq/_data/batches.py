@@ -75,15 +75,15 @@ def _map_at_once(function: Any, inputs: dict[str, Array], grid: tuple[int, ...])
     return inner(arguments)
 
 
-def make_batches(observations: Observations, model: Model, values: Mapping[str, Array]) -> list[Batch]:
+def make_batches(observations: Observations, model: Model | None, values: Mapping[str, Array]) -> list[Batch]:
     """The observations in as few batches as keep padding harmless and small.
 
     `values` is a plausible point for the arguments that are not conditions. Evaluate a batch with
-    `batch.predict(trace_for(batch, model, values), ...)`.
+    `batch.predict(trace_for(batch, model, values), ...)`. With no `model`, padding is taken to be harmless.
     """
     lengths = np.bincount(observations.unit)
     starts = np.cumsum(lengths) - lengths
-    if observations.over and not _may_pad_series(observations, model, values, starts, lengths):
+    if observations.over and model and not _may_pad_series(observations, model, values, starts, lengths):
         kinds = lengths
     elif lengths.max() * len(lengths) <= 2 * lengths.sum() + _FREE_PADDING:
         kinds = np.zeros_like(lengths)

@@ -41,6 +41,7 @@ class Model:
         self.runs = 0
         self.failed_runs = 0
         self.failures: list[FailedRun] = []  # the first few, for messages
+        self.interrupted: BaseException | None = None  # raised in a callback, which XLA hands on only as text
         self._shapes: dict[str, tuple[int, ...]] = {}
         self._traces: dict[tuple, Any] = {}
 
@@ -196,7 +197,11 @@ class Callback(eqx.Module):
         name, rank = self.input_ranks[0]
         batch = points[name].shape[: points[name].ndim - rank]
         rows = {k: np.reshape(np.asarray(v), (-1, *v.shape[len(batch) :])) for k, v in points.items()}
-        outputs = self.model.run(rows, allow_failures=True)
+        try:
+            outputs = self.model.run(rows, allow_failures=True)
+        except BaseException as error:
+            self.model.interrupted = error
+            raise
         return {name: outputs[name].reshape(batch + shape) for name, shape in self.output_shapes}
 
 

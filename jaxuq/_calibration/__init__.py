@@ -1,0 +1,1 @@
+"""`calibrate`: from a model, data and priors to a checked posterior."""

@@ -1,0 +1,234 @@
+"""Learns enough about a posterior to sample it well: its modes, a rule for the units, and a proposal."""
+
+import dataclasses
+import math
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from .._models.model import Model, describe_failures
+from .._runtime.errors import InputError
+from .._samplers.driver import GOOD_GUESS, draw
+from .._samplers.importance import Guess, adapt, refit
+from .._samplers.loop import Run
+from .._samplers.mixture import Mixture, log_volume
+from .._samplers.modes import MAX_DENSE, Modes, climb
+from .._samplers.options import Options
+from .._samplers.target import Target
+from .fit_quality import Fit, judge_fit
+from .likelihood.accuracy import MAX_PEAKS, TooManyPeaks, anchor, choose_rule
+from .likelihood.densities import Joint
+from .likelihood.evaluation import Likelihood
+from .likelihood.expansion import Expansion, expand
+
+_MAX_ANCHORED_MODES = 4
+# Below this cost of one exact value, an expansion saves less than it takes to make.
+_WORTH_EXPANDING = 1e-6
+
+
+@dataclass
+class Survey:
+    """A posterior, roughly. `trouble` says why sampling it would give a wrong answer."""
+
+    likelihood: Likelihood
+    modes: Modes
+    fit: Fit
+    guess: Guess
+    rivals: Modes  # peaks with too little mass to matter
+    expansion: Expansion | None = None
+    is_joint: bool = False
+    trouble: str = ""
+    facts: dict[str, Any] = dataclasses.field(default_factory=dict)
+
+    def broad(self) -> Mixture:
+        size = self.modes.centres.shape[1]
+        return Mixture([1.0], [np.zeros(size)], [np.eye(size)])
+
+
+def find_modes(likelihood: Likelihood, rng: np.random.Generator, known: Modes | None = None) -> Survey:
+    """Search from dispersed starts, and harder wherever there is a sign of more to find.
+
+    Given `known` modes, only those are climbed again.
+    """
+    small, size = likelihood.subset(), len(likelihood.problem.parameters.names)
+    seconds = small.seconds_per_node * (1 + 4 * (small.size + 1) * bool(small.size))
+    # A model with a solver takes seconds to compile, beside which a longer search is not noticed.
+    affordable = (1.0 if small.has_loops else 0.01) / seconds
+    starts = int(
+        np.clip(
+            affordable / (12 * (size + 3) * (size + 4) / 2), 2 if size > 24 else 4 if small.size else 8, 48
+        )
+    )
+    screened = int(np.clip(affordable / 4, 8 * starts, 2048))
+    modes = known
+    for attempt in range(4 if size <= MAX_DENSE else 1):
+        before = modes
+        points = known.centres if known else _starts(small, starts << attempt, screened << 2 * attempt, rng)
+        scales = known.scales if known else np.tile(np.eye(size), (len(points), 1, 1))
+        if before and not known:
+            points, scales = np.vstack([before.centres, points]), np.vstack([before.scales, scales])
+        modes = climb(small, points, scales, widest=1.0)
+        if not len(modes):
+            raise no_start(likelihood.problem.model)
+        best = modes
+        if small is not likelihood:
+            # What is negligible on a sample of the units may yet win on all of them, so a few extra go along.
+            best = modes[: max(len(modes.important()), 3)]
+            best = climb(likelihood, best.centres, best.scales, widest=1.0)
+            if not len(best):
+                raise no_start(likelihood.problem.model)
+        fit = judge_fit(likelihood, best.centres[0])
+        nothing_new = before is not None and _log_mass(modes) < _log_mass(before) + 0.02
+        if known or nothing_new or (len(modes) == 1 and not fit.is_poor):
+            break
+    best, rivals = best.important(), best[len(best.important()) :][:4]
+    mixture = best.mixture()
+    return Survey(likelihood, best, fit, Guess(mixture, mixture.sample(512, rng), 0.0, len(best) > 1), rivals)
+
+
+def _log_mass(modes: Modes) -> float:
+    return float(np.logaddexp.reduce(modes.log_masses))
+
+
+def _starts(likelihood: Likelihood, count: int, screened: int, rng: np.random.Generator) -> np.ndarray:
+    """The best of many draws from a widened prior, and as many again taken blindly from those that work."""
+    size = len(likelihood.problem.parameters.names)
+    for batch in (screened, 2048, 30_000):
+        points = (
+            rng.standard_normal((batch, size))
+            * np.linspace(0, 1.6 if size < 4 else 1.1, batch)[:, None] ** 0.3
+        )
+        values = likelihood(points)
+        if len(usable := np.flatnonzero(np.isfinite(values))):
+            best = usable[np.argsort(-values[usable])[: count // 2]]
+            return points[np.union1d(best, rng.permutation(usable)[: count - len(best)])]
+        if likelihood.seconds_per_node * batch > 3 or likelihood.problem.model.is_black_box:
+            break
+    raise no_start(likelihood.problem.model)
+
+
+def no_start(model: Model) -> InputError:
+    return InputError(
+        "No feasible start was found: everywhere that was tried within the priors, the model fails, or gives NaN "
+        "or an output that the noise cannot have (LogNoise needs a positive one, RelativeNoise one other than 0). "
+        f"Run the model at a typical point, and narrow the priors to where it works.\n{describe_failures(model.failures)}".rstrip()
+    )
+
+
+def tolerance_for(options: Options) -> float:
+    """How far, in posterior sds, a numerical shortcut may move a mean: less than the Monte Carlo error."""
+    size = options.ess or (options.draws or 0) * (options.chains or 16)
+    return float(np.clip(0.7 / math.sqrt(size), 0.002, 0.02))
+
+
+def complete(survey: Survey, options: Options, rng: np.random.Generator) -> Survey:
+    """Make the units' integrals accurate where the posterior lies, and fit a proposal to it."""
+    if survey.fit.is_gross and options.check:
+        return survey
+    if not survey.likelihood.size:
+        return propose(survey, options, rng)
+    rough = survey.likelihood
+    for _ in range(3):
+        try:
+            likelihood = anchor(rough, survey.modes.centres[:_MAX_ANCHORED_MODES], rng)
+        except TooManyPeaks:
+            trouble = f"a unit's measurements fit more than {MAX_PEAKS} separate values of its parameters"
+            return dataclasses.replace(survey, trouble=trouble)
+        survey = _with_rule(dataclasses.replace(survey, likelihood=likelihood), options, rng)
+        if survey.is_joint or survey.trouble:
+            return survey
+        if survey.likelihood.peaks == 1 and survey.likelihood.rule.count <= 5**likelihood.size:
+            break
+        # Laplace's approximation, on which the modes were found, is poor here. They may lie elsewhere.
+        before = survey.modes
+        survey = find_modes(survey.likelihood, rng, before)
+        shift = np.linalg.solve(survey.modes.scales[0], survey.modes.centres[0] - before.centres[0])
+        if shift @ shift < 1:
+            break
+    survey = propose(survey, options, rng)
+    if survey.expansion:
+        return survey
+    # The posterior is not the bell on which the rule was checked, so check it again where the draws are.
+    checked = _with_rule(survey, options, rng)
+    return (
+        checked
+        if checked.is_joint or checked.likelihood.rule.runs > survey.likelihood.rule.runs or checked.trouble
+        else survey
+    )
+
+
+def _with_rule(survey: Survey, options: Options, rng: np.random.Generator) -> Survey:
+    likelihood, draws = survey.likelihood, survey.guess.draws
+    count = int(np.clip(2e-5 / likelihood.seconds_per_node, draws.shape[1] + 2, 48))
+    probes = draws[rng.permutation(len(draws))[: max(count, 4 * min(len(survey.modes), 8))]]
+    if rule := choose_rule(likelihood, probes, tolerance_for(options)):
+        return dataclasses.replace(survey, likelihood=likelihood.replace(rule=rule))
+    weights = np.exp(survey.modes.log_masses - survey.modes.log_masses[0])
+    if likelihood.peaks > len(survey.modes[:_MAX_ANCHORED_MODES]) or weights[1:].sum() > 0.01:
+        trouble = "the units' own values have several peaks, and no integral over them settles"
+        return dataclasses.replace(survey, trouble=trouble)
+    return dataclasses.replace(survey, is_joint=True)
+
+
+def propose(survey: Survey, options: Options, rng: np.random.Generator) -> Survey:
+    """Expand the log posterior if that is accurate and pays, and fit a mixture to it."""
+    likelihood, modes, size = survey.likelihood, survey.modes, survey.modes.centres.shape[1]
+    expansion = None
+    if len(modes) == 1 and likelihood.seconds_per_node * likelihood.rule.runs > _WORTH_EXPANDING:
+        expansion = expand(likelihood, modes.centres[0], modes.scales[0], tolerance_for(options), rng)
+    guess = survey.guess
+    if size <= MAX_DENSE:
+        broad, count = (None, 256) if expansion else (survey.broad(), 600 + 150 * size + 30 * len(modes))
+        guess = adapt(expansion or likelihood, modes.mixture(), broad, count, rng)
+    return dataclasses.replace(survey, guess=guess, expansion=expansion)
+
+
+def pilot(survey: Survey, options: Options, rng: np.random.Generator) -> Survey:
+    """The survey with draws from short chains, where importance sampling could not be relied on for them."""
+    if survey.guess.efficiency >= GOOD_GUESS or survey.is_joint or survey.trouble or survey.fit.is_gross:
+        return survey
+    run = sample(survey, Options(ess=300, seed=options.seed, check=False))
+    draws = rng.permutation(run.positions.reshape(-1, run.positions.shape[-1]))[:2048]
+    mixture = refit(survey.guess.mixture, draws, np.full(len(draws), 1 / len(draws)), rng)
+    return dataclasses.replace(survey, guess=dataclasses.replace(survey.guess, mixture=mixture, draws=draws))
+
+
+def joint_density(survey: Survey) -> Joint:
+    likelihood, centre, scale = survey.likelihood, survey.modes.centres[0], survey.modes.scales[0]
+    return Joint(
+        likelihood.problem.traceable, likelihood.groups, centre, scale, np.asarray(log_volume(scale))
+    )
+
+
+def sample(survey: Survey, options: Options, exact: Likelihood | None = None) -> Run:
+    """Run the chains. With `exact`, the surveyed density only screens proposals for that one."""
+    likelihood, parameters = exact or survey.likelihood, survey.likelihood.problem.parameters
+    model, runs_each = likelihood.problem.model, likelihood.runs_per_prediction
+    lockstep = model.is_black_box or not likelihood.has_loops
+    report, guess, broad, kept = parameters.reported, survey.guess, survey.broad(), None
+    if survey.is_joint:
+        joint = joint_density(dataclasses.replace(survey, likelihood=likelihood))
+        target, kept, size = Target(joint, lockstep=False), len(parameters.names), joint.dimension
+        starts = 0.5 * np.random.default_rng(options.seed).standard_normal((16, size))
+        starts = np.where(np.isfinite(target(starts))[:, None], starts, 0.0)
+        guess, broad = Guess(Mixture([1.0], [np.zeros(size)], [np.ones(size)]), starts), None
+
+        def report(positions: np.ndarray) -> np.ndarray:
+            return parameters.reported(joint.shared(positions))
+    elif survey.expansion and not exact:
+        target, runs_each = Target(survey.expansion, True, survey.expansion), 0
+    else:
+        screen = (survey.expansion or survey.likelihood.density()) if exact else None
+        target = Target(
+            likelihood.density(),
+            lockstep and (model.is_black_box or likelihood.seconds_per_node < 3e-7),
+            likelihood,
+            screen,
+        )
+        runs_each *= likelihood.rule.runs * likelihood.peaks
+    is_limited = likelihood.max_runs is not None and runs_each
+    limit = ((likelihood.max_runs or 0) - model.runs) / runs_each if is_limited else math.inf
+    run = draw(target, guess, options, report, broad=broad, kept=kept, max_evaluations=limit)
+    likelihood.count_runs(target.evaluations * runs_each, target.failures)
+    return dataclasses.replace(run, positions=joint.shared(run.positions)) if survey.is_joint else run

@@ -1,0 +1,62 @@
+"""How well the best fit explains the data."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import scipy.special
+
+from .likelihood.evaluation import Likelihood
+
+# Gross misfit: the median unit is this many sds off, and the squared misfits add up to more than chance could
+# give; or the data pull an unknown this many sds into the tail of its prior.
+GROSS_SDS = 5.0
+_GROSS_TOTAL = 400.0
+GROSS_PRIOR_SDS = 15.0
+_MILD_SDS = 1.2
+
+
+@dataclass
+class Fit:
+    """Misfits are in sds of what the noise and the population's spread together allow."""
+
+    position: np.ndarray
+    squares: np.ndarray  # each unit's sum of squared misfits: about chi-square, with `counts` degrees
+    counts: np.ndarray
+    lost_share: np.ndarray
+
+    @property
+    def typical(self) -> float:
+        """The median unit's misfit, scaled to be about 1 for a right model."""
+        return float(np.sqrt(np.median(self.squares / scipy.special.chdtri(self.counts, 0.5))))
+
+    @property
+    def outliers(self) -> np.ndarray:
+        """Units that even the misfit of the rest cannot account for, worst first."""
+        chance = scipy.special.chdtrc(self.counts, self.squares / max(self.typical, 1) ** 2)
+        found = np.flatnonzero(chance < 0.005 / len(chance)) if len(chance) > 2 else np.zeros(0, int)
+        return found[np.argsort(-self.squares[found] / self.counts[found])]
+
+    @property
+    def excess(self) -> float:
+        """The root-mean-square misfit without the outliers, if it is surely too large; otherwise 0."""
+        squares, count = (np.delete(array, self.outliers).sum() for array in (self.squares, self.counts))
+        is_sure = scipy.special.chdtrc(count, squares) < 1e-3 and squares > _MILD_SDS**2 * count
+        return float(np.sqrt(squares / count)) if is_sure else 0.0
+
+    @property
+    def is_far_off(self) -> bool:
+        return bool(self.squares.sum() > _GROSS_TOTAL and self.typical > GROSS_SDS)
+
+    @property
+    def is_gross(self) -> bool:
+        return self.is_far_off or bool(np.abs(self.position).max() > GROSS_PRIOR_SDS)
+
+    @property
+    def is_poor(self) -> bool:
+        return bool(self.squares.sum() > 2 * self.counts.sum() + 10 or np.abs(self.position).max() > 4)
+
+
+def judge_fit(likelihood: Likelihood, position: np.ndarray) -> Fit:
+    observations, details = likelihood.problem.observations, likelihood.details(position[None])
+    counts = np.bincount(observations.unit, sum(~np.isnan(v) * 1.0 for v in observations.measured.values()))
+    return Fit(position, details.misfit[0], counts, details.lost_share[0])

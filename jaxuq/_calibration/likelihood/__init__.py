@@ -1,0 +1,1 @@
+"""The likelihood, with each unit's own values integrated out or carried along."""

@@ -1,0 +1,118 @@
+"""Chooses the cheapest rule for the units' integrals that a far more careful one agrees with."""
+
+import numpy as np
+
+from .evaluation import SEARCH_ITERATIONS, Details, Likelihood
+from .frames import Anchor
+from .rules import MAX_NODES, Rule, gauss_hermite, stretched
+
+MAX_PEAKS = 12
+# Beyond this many values a unit, carrying the units along is cheaper than integrating them out.
+MAX_INTEGRATED = 5
+_NEGLIGIBLE_PEAK = 16.0
+_ACCEPTABLE = 0.04
+_GAUSS_RULES = ((3, 0), (3, 1), (5, 0), (5, 2), (7, 4), (11, 6))
+
+
+class TooManyPeaks(Exception):
+    """A unit's measurements fit more separate values than are kept track of."""
+
+
+def anchor(likelihood: Likelihood, modes: np.ndarray, rng: np.random.Generator) -> Likelihood:
+    """The likelihood, told where each unit's peaks are. They are sought from many starts, at each mode."""
+    size = likelihood.size
+    affordable = 0.003 / (likelihood.seconds_per_node * 6 * (size + 1))
+    count = int(np.clip(affordable, 4 * size + 1, 48))
+    shifts = (
+        np.linspace(-3.5, 3.5, count)[:, None] if size == 1 else 1.8 * rng.standard_normal((count // 2, size))
+    )
+    shifts = shifts if size == 1 else np.vstack([np.zeros(size), shifts, -shifts])
+    found = []
+    for mode in modes:
+        details = likelihood.details(np.tile(mode, (len(shifts), 1)), shifts)
+        found.append(_as_anchors(likelihood, mode, *_distinct_peaks(details)))
+    return likelihood.with_anchors(
+        Anchor(*(np.concatenate(parts, axis=1) for parts in zip(*found, strict=True)))
+    )
+
+
+def _distinct_peaks(details: Details) -> tuple[np.ndarray, np.ndarray]:
+    """Centres and precisions shaped (unit, peak, ...). A unit with fewer peaks repeats its first."""
+    masses = np.nan_to_num(details.log_value, nan=-np.inf)
+    units, lowest = np.arange(masses.shape[1]), masses.max(axis=0) - _NEGLIGIBLE_PEAK
+    first = masses.argmax(axis=0)
+    centres, precisions = [], []
+    while not centres or (masses > lowest).any():
+        if len(centres) == MAX_PEAKS:
+            raise TooManyPeaks
+        best = np.where(masses.max(axis=0) > lowest, masses.argmax(axis=0), first)
+        inverse = _inverse(details.axes[best, units])
+        centres.append(details.centres[best, units])
+        precisions.append(inverse @ inverse.swapaxes(-1, -2))
+        nodes = np.einsum("suj,uji->sui", details.centres - centres[-1], inverse, optimize=False)
+        masses = np.where((nodes**2).sum(-1) > 4, masses, -np.inf)
+    return np.stack(centres, axis=1), np.stack(precisions, axis=1)
+
+
+def _inverse(lower: np.ndarray) -> np.ndarray:
+    """The inverses of many small lower triangular matrices, by substitution across all of them at once."""
+    inverse = np.zeros_like(lower) + np.eye(lower.shape[-1])
+    for i in range(lower.shape[-1]):
+        inverse[:, i] /= lower[:, i, i, None]
+        inverse[:, i + 1 :] -= lower[:, i + 1 :, i, None] * inverse[:, i, None]
+    return inverse
+
+
+def _as_anchors(
+    likelihood: Likelihood, mode: np.ndarray, centres: np.ndarray, precisions: np.ndarray
+) -> Anchor:
+    parameters = likelihood.problem.parameters
+    offset, matrix = parameters.linearised(parameters.values(mode))
+    inverse = np.linalg.pinv(matrix, rtol=0)
+    # At a peak the likelihood's slope cancels the population's, which in scores is the peak's own place.
+    return Anchor(
+        offset + centres @ matrix.T,
+        centres @ inverse,
+        inverse.T @ (precisions - np.eye(len(offset))) @ inverse,
+    )
+
+
+def choose_rule(likelihood: Likelihood, probes: np.ndarray, tolerance: float) -> Rule | None:
+    """A rule whose error changes by less than `tolerance` across `probes`, or None if there is none.
+
+    An error with that spread moves no posterior mean by more than `tolerance` posterior sds.
+    """
+    size, has_one_peak = likelihood.size, likelihood.peaks == 1
+    if size > MAX_INTEGRATED and has_one_peak:
+        return None
+    values: dict[int, np.ndarray] = {}
+
+    def error(rule: Rule, reference: Rule) -> float:
+        for each in (rule, reference):
+            if id(each) not in values:
+                values[id(each)] = likelihood.replace(rule=each)(probes)
+        usable = np.isfinite(values[id(reference)])
+        difference = values[id(rule)][usable] - values[id(reference)][usable]
+        if usable.sum() < 2 or not np.isfinite(difference).all():
+            return np.inf
+        # A constant error moves only the evidence, so it gets more room.
+        return max(difference.std(ddof=1), abs(difference.mean()) / max(4, likelihood.unit_count / 25))
+
+    candidates = [
+        gauss_hermite(size, *pair) for pair in _GAUSS_RULES if pair[0] ** size <= min(MAX_NODES, 800)
+    ]
+    best, level = (np.inf, None), 0
+    while reference := stretched(size, level, SEARCH_ITERATIONS):
+        for rule in candidates:
+            if error(rule, reference) <= tolerance:
+                return rule
+        best = min(
+            ((error(rule, reference), rule) for rule in candidates), key=lambda pair: pair[0], default=best
+        )
+        if size <= 2 or not has_one_peak:
+            candidates += [rule for steps in (0, 8) if (rule := stretched(size, level, steps))]
+        # The last digits are not worth a rule many times dearer.
+        if best[0] <= min(_ACCEPTABLE, 4 * tolerance) and level >= 3:
+            break
+        level += 1
+    return best[1] if best[0] <= _ACCEPTABLE else None

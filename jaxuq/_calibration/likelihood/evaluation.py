@@ -1,0 +1,220 @@
+"""The likelihood as Python sees it: batches of positions in, NumPy arrays out, and every run counted."""
+
+import copy
+import dataclasses
+import math
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from ..._data.batches import Batch
+from ..._models.model import Callback
+from ..._runtime.arrays import Array
+from ..._runtime.parallel import map_rows, on_cpu
+from ..problem.parameters import Parameters
+from ..problem.statement import Problem
+from .densities import Marginal
+from .frames import Anchor, Frame
+from .rules import Rule, gauss_hermite
+from .units import Block, Blocks, Integral
+
+SEARCH_ITERATIONS = 25
+# Rough costs in seconds, which set how much searching is affordable. They are fixed, not measured, so that
+# a seed gives the same result on any machine.
+_FORMULA_CELL, _SOLVE = 5e-9, 3e-5
+
+
+class OutOfRuns(Exception):
+    """The next step would take more runs of the true model than the budget has left."""
+
+
+class Details(NamedTuple):
+    """Arrays shaped (position, unit, ...), with the units in the order of their labels."""
+
+    log_value: np.ndarray
+    misfit: np.ndarray
+    lost_share: np.ndarray
+    centres: np.ndarray  # of the first peak: (..., k)
+    axes: np.ndarray  # (..., k, k)
+
+
+class Likelihood:
+    """`functions` has the model, or a stand-in, for each batch. `max_runs` is None for a stand-in."""
+
+    def __init__(
+        self, problem: Problem, batches: Sequence[Batch], functions: Sequence[Any], max_runs: float | None
+    ) -> None:
+        self.problem, self.max_runs = problem, max_runs
+        self.size = len(problem.parameters.families)
+        self.groups = tuple(map(self._cut, batches, functions))
+        self.units = [problem.observations.unit[group.batch.rows[:, 0]] for group in self.groups]
+        self.unit_count = len(problem.observations.labels)
+        self.rule = gauss_hermite(self.size, 1, SEARCH_ITERATIONS if self.size else 0)
+        self._anchors: Anchor | None = None
+        self._calls = [_block(g.batch).calls(values_vary_by_unit=self.size > 0) for g in self.groups]
+        self._rounds = [len(group.is_real) for group in self.groups]
+
+    def replace(self, **changes: Any) -> "Likelihood":
+        changed = copy.copy(self)
+        vars(changed).update(changes)
+        return changed
+
+    def with_anchors(self, anchors: Anchor) -> "Likelihood":
+        """`anchors` are shaped (unit, peak, ...)."""
+
+        def anchored(group: Blocks, units: np.ndarray) -> Blocks:
+            laid_out = Anchor(*(np.ascontiguousarray(np.moveaxis(leaf[units], 1, -1)) for leaf in anchors))
+            return dataclasses.replace(group, anchors=laid_out)
+
+        return self.replace(groups=tuple(map(anchored, self.groups, self.units)), _anchors=anchors)
+
+    def like(self, other: "Likelihood") -> "Likelihood":
+        """This likelihood with the anchors and the rule of another, of the same problem."""
+        return (self.with_anchors(other._anchors) if other._anchors else self).replace(rule=other.rule)
+
+    def subset(self) -> "Likelihood":
+        """The same on the first block of each group: an even sample of the units, to search on."""
+        return self.replace(_rounds=[1] * len(self.groups)) if self.size and max(self._rounds) > 1 else self
+
+    @property
+    def peaks(self) -> int:
+        return self.groups[0].anchors.point.shape[1]
+
+    @property
+    def has_loops(self) -> bool:
+        return self.groups[0].function.has_loops
+
+    @property
+    def runs_per_prediction(self) -> int:
+        """The model runs that it takes to predict every measurement once."""
+        return int(np.dot(self._calls, self._rounds))
+
+    @property
+    def seconds_per_node(self) -> float:
+        cells = sum(
+            g.batch.rows[0].size * len(g.batch.measured) * n
+            for g, n in zip(self.groups, self._rounds, strict=True)
+        )
+        return _FORMULA_CELL * (cells + 10) + _SOLVE * self.has_loops * self.runs_per_prediction
+
+    def density(self) -> Marginal:
+        return Marginal(self.problem.traceable, self.groups, self.rule)
+
+    def __call__(self, positions: np.ndarray) -> np.ndarray:
+        """The log posterior at each row; NaN where the model fails."""
+        total = self.problem.parameters.log_prior(positions)
+        for group, rounds in enumerate(self._rounds):
+            # A few positions over many blocks are cut up, so that every device has work.
+            parts = min(rounds, jax.local_device_count() if len(positions) < 16 else 1)
+            edges = np.linspace(0, rounds, parts + 1).astype(int)
+            ranges = np.tile(np.stack([edges[:-1], edges[1:]], axis=1), (len(positions), 1))
+            rows = (np.repeat(positions, parts, axis=0), ranges, np.zeros((len(ranges), self.size)))
+            total = total + self._launch(group, rows, lambda result: result[:1])[0][:, 0].reshape(
+                -1, parts
+            ).sum(1)
+        return total
+
+    def details(self, positions: np.ndarray, shifts: np.ndarray | None = None) -> Details:
+        """Each unit's integral at each position. `shifts` move the start of the search for its peak."""
+        shifts = np.zeros((len(positions), self.size)) if shifts is None else shifts
+        per_group = []
+        for group, units in enumerate(self.units):
+            ranges = np.tile(np.arange(len(units))[:, None] + [0, 1], (len(positions), 1))
+            rows = (np.repeat(positions, len(units), axis=0), ranges, np.repeat(shifts, len(units), axis=0))
+            last: Integral = self._launch(group, rows, lambda result: result)[1]
+            per_group.append((*last[:3], last.frames.centre[:, 0], last.frames.axes[:, 0]))
+        return Details(*(self.by_unit(arrays, len(positions)) for arrays in zip(*per_group, strict=True)))
+
+    def draw_scores(self, positions: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+        """For each position, a draw of every unit's scores: (position, unit, k)."""
+        if not self.size:
+            return np.zeros((len(positions), self.unit_count, 0))
+        candidates = int(np.clip(self.rule.count, 12 * self.size**2, 512))
+        counts = np.array([self.rule.iterations, candidates])
+        per_group = []
+        for group, (blocks, units) in enumerate(zip(self.groups, self.units, strict=True)):
+            indices = np.tile(np.arange(len(units)), len(positions))
+            uniforms = rng.random((len(indices), self.size + 1, units.shape[1]))
+            rows = (np.repeat(positions, len(units), axis=0), indices, uniforms)
+            scores, predictions = map_rows(_draw, (self.problem.traceable, blocks, counts), rows)
+            self.count_runs(predictions.sum() * self._calls[group], 0)
+            per_group.append(scores)
+        return self.by_unit(per_group, len(positions))
+
+    def by_unit(self, per_group: Sequence[np.ndarray], count: int) -> np.ndarray:
+        """Each group's (position x block, ..., unit) array, joined as (position, unit, ...)."""
+        joined = np.empty((count, self.unit_count, *per_group[0].shape[1:-1]))
+        for values, units in zip(per_group, self.units, strict=True):
+            joined[:, units.ravel()] = np.moveaxis(values, -1, 1).reshape(
+                count, units.size, *joined.shape[2:]
+            )
+        return joined
+
+    def count_runs(self, runs: float, failures: float) -> None:
+        """Add runs made by compiled code to the true model's count. A simulator counts its own."""
+        if self.max_runs is not None and not isinstance(self.groups[0].function, Callback):
+            self.problem.model.runs += int(runs)
+            self.problem.model.failed_runs += int(failures)
+
+    def _launch(self, group: int, rows: tuple, pick: Any) -> Any:
+        blocks, model = self.groups[group], self.problem.model
+        least = np.diff(rows[1]).sum() * self._calls[group] * self.rule.count * self.peaks
+        if self.max_runs is not None and model.runs + least > self.max_runs:
+            raise OutOfRuns
+        units = blocks.is_real.shape[1]
+        width = 1 if on_cpu() and not isinstance(blocks.function, Callback) else 16
+        steps = int(np.clip(2**16 // (units * width * (3 + self.size + self.size**2)), 2, 256 // width))
+        shared = (self.problem.traceable, blocks, self.rule.adjustable())
+        result = map_rows(_integrate, shared, rows, width=width, steps=steps, pick=pick)
+        self.count_runs(result[0][:, 1].sum() * self._calls[group], result[0][:, 2].sum())
+        return result
+
+    def _cut(self, batch: Batch, function: Any) -> Blocks:
+        cells, units = batch.rows.shape
+        if not on_cpu():
+            width = 2**16
+        elif not self.size:
+            width = units if function.has_loops else max(2**12 // cells, 16)
+        else:  # small enough to stay in cache, and to make the search on one block cheap
+            width = 16 if function.has_loops else int(np.clip(2**12 // cells, 16, 128))
+        count = math.ceil(units / width)
+        places = np.arange(count * math.ceil(units / count)).reshape(-1, count).T
+        taken = np.minimum(places, units - 1)
+
+        def cut(leaf: np.ndarray) -> np.ndarray:
+            columns = taken if leaf.shape[1] > 1 else np.zeros((count, 1), int)
+            return np.ascontiguousarray(leaf[:, columns].swapaxes(0, 1))
+
+        vectors = np.zeros((count, 1, self.size, taken.shape[1]))
+        unknown = Anchor(vectors, vectors, np.zeros((count, 1, self.size, self.size, taken.shape[1])))
+        return Blocks(function, jax.tree.map(cut, batch), places < units, unknown)
+
+
+def _block(batch: Batch) -> Batch:
+    return jax.tree.map(lambda leaf: leaf[0], batch)
+
+
+def _integrate(shared: tuple[Parameters, Blocks, Rule], row: tuple) -> tuple[Array, Integral]:
+    """The log likelihood, predictions and failures summed over a range of blocks; and the last block's own."""
+    (parameters, blocks, rule), (position, (first, end), shift) = shared, row
+
+    def add_block(index: Array, carry: tuple) -> tuple:
+        block = Block(parameters, blocks, position, index)
+        integral = block.integrate(rule, shift)
+        log_value = jnp.where(block.is_real, integral.log_value, 0.0).sum()
+        return carry[0] + jnp.stack([log_value, integral.predictions, integral.failures]), integral
+
+    if len(blocks.is_real) == 1:
+        return add_block(0, (0.0,))
+    anchors, per_unit, count = blocks.anchors, jnp.zeros(blocks.is_real.shape[1]), jnp.asarray(0)
+    frames = Frame(jnp.zeros(anchors.point.shape[1:]), jnp.zeros(anchors.curvature.shape[1:]))
+    empty = Integral(per_unit, per_unit, per_unit, frames, count, count)
+    return jax.lax.fori_loop(first, end, add_block, (jnp.zeros(3), empty))
+
+
+def _draw(shared: tuple[Parameters, Blocks, Array], row: tuple) -> tuple[Array, Array]:
+    (parameters, blocks, (iterations, candidates)), (position, index, uniforms) = shared, row
+    return Block(parameters, blocks, position, index).draw(iterations, candidates, uniforms)

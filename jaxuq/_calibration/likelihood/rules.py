@@ -1,0 +1,75 @@
+"""Rules for one unit's integral, in coordinates where its integrand is about a standard normal bell."""
+
+import functools
+import itertools
+import math
+
+import equinox as eqx
+import numpy as np
+
+from ..._runtime.arrays import Array
+
+MAX_NODES = 8192
+# Stretched rules reach this many widths from the peak, for plateaus and heavy tails.
+_REACH = 300
+
+
+class Rule(eqx.Module):
+    """`sum(exp(log_weights) f(nodes))` is the integral of `f`, after `iterations` steps towards the peak."""
+
+    nodes: Array  # (count, dimension)
+    log_weights: Array
+    count: Array
+    iterations: Array
+
+    def adjustable(self) -> "Rule":
+        """This rule with its sizes as data, so that one compiled program serves every rule."""
+        capacity = 1024 if self.count <= 1024 else MAX_NODES
+        nodes, log_weights = np.zeros((capacity, self.nodes.shape[1])), np.zeros(capacity)
+        nodes[: self.count], log_weights[: self.count] = self.nodes, self.log_weights
+        return Rule(nodes, log_weights, np.asarray(self.count), np.asarray(self.iterations))
+
+    @property
+    def runs(self) -> int:
+        """The most model runs that it takes, for each call of a unit and each peak."""
+        return self.count + self.iterations * (self.nodes.shape[1] + 1)
+
+
+@functools.cache
+def gauss_hermite(dimension: int, points: int, iterations: int) -> Rule:
+    """With one point, this is Laplace's approximation."""
+    nodes, weights = np.polynomial.hermite_e.hermegauss(points)
+    return _product(dimension, nodes, np.log(weights) + nodes**2 / 2, iterations)
+
+
+@functools.cache
+def stretched(dimension: int, level: int, iterations: int) -> Rule | None:
+    """A rule that assumes little about the integrand, and is finer at each level. None past `MAX_NODES`."""
+    if dimension > 2:
+        return _quasi_random(dimension, 1024 * 2**level, iterations) if 1024 * 2**level <= MAX_NODES else None
+    step, end = 1 / 2 ** (level / dimension), 2 * math.asinh(_REACH / 2)
+    grid = step * np.arange(-int(end / step), int(end / step) + 1)
+    if len(grid) ** dimension > MAX_NODES:
+        return None
+    return _product(dimension, 2 * np.sinh(grid / 2), np.log(step * np.cosh(grid / 2)), iterations)
+
+
+def heavy_tailed(levels: Array) -> tuple[Array, Array]:
+    """Nodes for levels in (0, 1), from a Student-t of two degrees of freedom, and one over their density."""
+    nodes = (2 * levels - 1) / (2 * levels * (1 - levels)) ** 0.5
+    return nodes, (2 + nodes**2) * (2 + nodes**2) ** 0.5
+
+
+def _quasi_random(dimension: int, count: int, iterations: int) -> Rule:
+    from ..._designs.space_filling import sobol_points
+
+    levels = np.clip(sobol_points(count, dimension, count), 1e-12, 1 - 1e-12)
+    logits = np.log(levels / (1 - levels))
+    # Logistic tails: wider than the bell, but not so wide that most nodes are wasted in many dimensions.
+    log_weights = np.log(0.65 / (levels * (1 - levels))).sum(axis=1) - math.log(count)
+    return Rule(0.65 * logits, log_weights, count, iterations)
+
+
+def _product(dimension: int, nodes: np.ndarray, log_weights: np.ndarray, iterations: int) -> Rule:
+    rows = np.array(list(itertools.product(range(len(nodes)), repeat=dimension)), dtype=int)
+    return Rule(nodes[rows], log_weights[rows].sum(axis=1), len(rows), iterations)

@@ -1,0 +1,1 @@
+"""What the user states: the unknowns, their priors, the populations and the noise."""

@@ -1,0 +1,1 @@
+"""What `calibrate` returns, and the questions that it answers."""

@@ -1,0 +1,160 @@
+"""A polyharmonic spline through scattered runs: the surrogate that `calibrate` refines by itself.
+
+It passes through every run that has been paid for, however the runs cluster. A high order suits a smooth
+model and a low one a kink; leave-one-out error chooses, and there is nothing else to tune.
+"""
+
+import functools
+import itertools
+import math
+from typing import NamedTuple
+
+import equinox as eqx
+import numpy as np
+from scipy.spatial.distance import cdist
+
+from .._runtime.arrays import Array, namespace
+from .base import AbstractSurrogate, Inputs
+
+_MAX_DEGREE = 4
+_MAX_TERMS = 130
+
+
+class _Solution(NamedTuple):
+    """The kernel is `r^(2 degree + 1)`, beside a polynomial of that degree, in coordinates `axes (x - origin)`."""
+
+    origin: Array
+    axes: Array
+    centres: Array  # (input, run), padded
+    degree: Array
+    kernel_weights: Array  # (run, value)
+    tail_weights: Array  # (term, value)
+
+    def __call__(self, x: Array) -> Array:
+        xp = namespace(self, x)
+        local = (self.axes * (x - self.origin)[..., None, :]).sum(-1)
+        squares = sum((local[..., i, None] - self.centres[i]) ** 2 for i in range(len(self.centres)))
+        kernel = squares * xp.sqrt(squares + 1e-300)
+        for degree in range(2, _MAX_DEGREE + 1):
+            kernel = xp.where(self.degree >= degree, kernel * squares, kernel)
+        return kernel @ self.kernel_weights + _monomials(local) @ self.tail_weights
+
+
+class Spline(AbstractSurrogate):
+    best: _Solution
+    rival: _Solution  # of another order, to show where the runs leave the model open
+    relative_error: Array
+    widths: tuple[tuple[str, int], ...] = eqx.field(static=True)
+
+    def predict(self, point: dict[str, Array]) -> dict[str, Array]:
+        return self._named(self.best(self._stacked(point)))
+
+    def predict_rows(self, points: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
+        return self.predict(points)
+
+    def sd(self, /, **points: np.ndarray) -> dict[str, np.ndarray]:
+        x = self._stacked(points)
+        return self._named(abs(self.best(x) - self.rival(x)))
+
+    def _stacked(self, point: dict[str, Array]) -> Array:
+        return namespace(point).stack([point[name] for name in self.inputs], axis=-1)
+
+    def _named(self, values: Array) -> dict[str, Array]:
+        ends = itertools.accumulate(width for _, width in self.widths)
+        return {
+            name: values[..., end - width : end] for (name, width), end in zip(self.widths, ends, strict=True)
+        }
+
+
+def fit_spline(
+    inputs: Inputs, x: np.ndarray, outputs: dict[str, np.ndarray], focus: np.ndarray | None
+) -> Spline:
+    """The spline through (run, input) and (run, value) arrays that predicts best around the points `focus`.
+
+    It needs two more runs than inputs.
+    """
+    values, size = np.hstack(list(outputs.values())), x.shape[1]
+    origin, shares = (x if focus is None else focus).mean(axis=0), np.full(len(x), 1 / len(x))
+    metrics = [np.diag(1 / np.maximum(np.ptp(x, axis=0), 1e-300))]
+    if focus is not None:
+        whitening = whitening_of(focus)
+        shares = nearest_shares(focus @ whitening.T, x @ whitening.T)
+        metrics += [whitening] * (size > 1)
+    level = shares @ values
+    # Each output counts by its own spread around the focus, and the elements of a series share one.
+    spreads = [
+        np.full(v.shape[1], np.sqrt(np.mean((shares + 1e-6) @ (v - shares @ v) ** 2)))
+        for v in outputs.values()
+    ]
+    spread = np.maximum(np.concatenate(spreads), 1e-12 * np.abs(level) + 1e-150)
+    trials = []
+    for axes, degree in itertools.product(metrics, range(1, _top_degree(size) + 1)):
+        if len(x) > math.comb(size + degree, degree):
+            solution, errors = _solve(x, values, origin, level, axes, degree)
+            trials.append(
+                (np.nan_to_num(np.sqrt(np.mean(shares @ (errors / spread) ** 2)), nan=np.inf), solution)
+            )
+    (error, best), *others = sorted(trials, key=lambda trial: trial[0])
+    rival = next((solution for _, solution in others if solution.degree != best.degree), best)
+    return Spline(inputs, best, rival, np.asarray(error), tuple((k, v.shape[1]) for k, v in outputs.items()))
+
+
+def whitening_of(points: np.ndarray) -> np.ndarray:
+    """The matrix that gives these rows unit covariance."""
+    spread = np.maximum(points.std(axis=0), 1e-12 * np.abs(points).max(axis=0) + 1e-150)
+    standard = (points - points.mean(axis=0)) / spread
+    return (
+        np.linalg.inv(np.linalg.cholesky(standard.T @ standard / len(points) + 1e-10 * np.eye(len(spread))))
+        / spread
+    )
+
+
+def nearest_shares(points: np.ndarray, sites: np.ndarray) -> np.ndarray:
+    """For each site, the share of `points` to which it is the nearest."""
+    return np.bincount(cdist(points, sites, "sqeuclidean").argmin(axis=1), minlength=len(sites)) / len(points)
+
+
+def _solve(
+    x: np.ndarray, values: np.ndarray, origin: np.ndarray, level: np.ndarray, axes: np.ndarray, degree: int
+) -> tuple[_Solution, np.ndarray]:
+    """The spline, and the size of its error at each run if that run is left out."""
+    count, size = x.shape
+    axes = axes / np.median(np.linalg.norm((x - origin) @ axes.T, axis=1))
+    local = (x - origin) @ axes.T
+    monomials, terms = _monomials(local), math.comb(size + degree, degree)
+    tail = monomials[:, :terms]
+    system = np.block([[cdist(local, local) ** (2 * degree + 1), tail], [tail.T, np.zeros((terms, terms))]])
+    right = np.vstack([values - level, np.zeros((terms, values.shape[1]))])
+    with np.errstate(all="ignore"):
+        try:
+            inverse, weights = np.split(
+                np.linalg.solve(system, np.hstack([np.eye(len(system)), right])), [len(system)], 1
+            )
+        except np.linalg.LinAlgError:
+            inverse, weights = np.zeros_like(system), np.zeros_like(right)
+        # Rounding is an error too, and at high orders on clustered runs it is the larger one.
+        rounding = 1e-15 * np.abs(system[:count]) @ np.abs(weights) + np.abs(system @ weights - right)[:count]
+        errors = np.abs(weights[:count] / np.diag(inverse)[:count, None]) + 10 * rounding
+    weights[count] += level
+    padding = next(room for room in (16, 48, 128, 320, max(count, 768)) if room >= count) - count
+    kernel_weights = np.pad(weights[:count], ((0, padding), (0, 0)))
+    tail_weights = np.pad(weights[count:], ((0, monomials.shape[1] - terms), (0, 0)))
+    centres = np.pad(local.T, ((0, 0), (0, padding)))
+    return _Solution(origin, axes, centres, np.asarray(degree), kernel_weights, tail_weights), errors
+
+
+def _top_degree(size: int) -> int:
+    return max(d for d in range(1, _MAX_DEGREE + 1) if d == 1 or math.comb(size + d, d) <= _MAX_TERMS)
+
+
+def _monomials(x: Array) -> Array:
+    """Every product of the entries along the last axis up to the top degree, lowest degrees first."""
+    xp = namespace(x)
+    with_one = xp.concatenate([xp.ones_like(x[..., :1]), x], axis=-1)
+    return math.prod(with_one[..., column] for column in _factors(x.shape[-1]))
+
+
+@functools.cache
+def _factors(size: int) -> np.ndarray:
+    combinations = itertools.combinations_with_replacement(range(size + 1), _top_degree(size))
+    return np.array(sorted(combinations, key=np.count_nonzero)).T
