@@ -34,7 +34,7 @@ class BlackBox(AbstractSimulator):
         store: A folder in which each run is kept as it finishes, so that it is paid for once.
         timeout: Seconds after which a run is killed and counts as failed.
         retries: How many more times a failed run is tried before it is reported.
-        files: Files or folders that the function reads. When they change, stored runs are not used.
+        files: Further files or folders that the results depend on.
         fingerprint: The name under which runs are stored, in place of the one computed from the model.
             It declares that changes to the model do not matter.
 

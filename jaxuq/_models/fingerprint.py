@@ -27,7 +27,9 @@ _LIBRARY_FOLDERS = tuple(
     os.path.join(folder, "")
     for folder in (sysconfig.get_path("stdlib"), site.getusersitepackages(), *site.getsitepackages())
 )
-# A file of code that the function names is part of it. Any other file may be one that it writes.
+# The files that a function names are part of it. If it writes files, only those of code are sure to be.
+_WRITERS = ("write", "save", "dump", "to_csv", "tofile")
+_WRITE_MODES = {"w", "wb", "wt", "w+", "a", "ab", "at", "a+", "r+"}
 _CODE_SUFFIXES = (".py", ".sh", ".m", ".jl", ".R", ".exe", ".so", ".dll", ".dylib", ".fmu")
 _BOOKKEEPING = {"__dict__", "__weakref__", "__doc__", "__module__", "__firstlineno__", "__slotnames__"}
 _BOOKKEEPING |= {"__annotations__", "__dataclass_fields__", "__dataclass_params__", "_abc_impl"}
@@ -57,6 +59,8 @@ class Snapshot:
     def __init__(self, function: Callable) -> None:
         self.variables: dict[str, str] = {}
         self.modules: set[str] = set()  # the user's own modules that it draws on
+        self._files: set[str] = set()
+        self._writes_files = False
         self._seen: dict[int, tuple[Any, str]] = {}  # holds each object, so that its id is not used again
         self._uses: collections.Counter[str] = collections.Counter()
         digest = self._digest(function)
@@ -65,7 +69,8 @@ class Snapshot:
     def fingerprint(self, files: Iterable[Path] = ()) -> str:
         """One digest of it all, and of the contents of `files`."""
         states = sorted((name, _origins.get((name, state), state)) for name, state in self.variables.items())
-        return _hash(states, *map(file_digest, files))[:16]
+        named = [Path(f) for f in sorted(self._files) if f.endswith(_CODE_SUFFIXES) or not self._writes_files]
+        return _hash(states, *map(file_digest, [*named, *files]))[:16]
 
     def forgive(self, later: "Snapshot") -> None:
         """What its own runs changed, such as a call counter or a cache, does not make it another model."""
@@ -74,8 +79,8 @@ class Snapshot:
                 _origins[name, later.variables[name]] = _origins.get((name, state), state)
 
     def _digest(self, value: Any) -> str:
-        if isinstance(value, str | Path) and str(value).endswith(_CODE_SUFFIXES) and os.path.isfile(value):
-            return _hash(str(value), file_digest(Path(value)))
+        if isinstance(value, str | Path) and os.path.isfile(value) and os.access(value, os.R_OK):
+            self._files.add(str(value))
         if value is None or type(value) in (bool, int, float, complex, str, bytes, np.float64):
             return repr(value)
         if id(value) not in self._seen:
@@ -139,6 +144,8 @@ class Snapshot:
             yield _release(home), self._digest(used)
             return
         global_names, attributes, imports = _names(function.__code__)
+        self._writes_files |= any(name.startswith(_WRITERS) for name in attributes)
+        self._writes_files |= "open" in attributes and bool(_WRITE_MODES & attributes)
         used |= {name: function.__globals__[name] for name in global_names if name in function.__globals__}
         used |= {
             f"import {name}": _own_import(name, function.__globals__.get("__package__")) for name in imports

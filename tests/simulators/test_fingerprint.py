@@ -129,10 +129,20 @@ def test_wrappers_do_not_hide_a_change():
 
 
 def test_files_that_it_depends_on(tmp_path):
-    table, code = tmp_path / "table.csv", tmp_path / "solver.py"
-    seen = set()
-    for table_text, code_text in ["11", "21", "22"]:
-        table.write_text(table_text)
-        code.write_text(code_text)
-        seen.add(uq.BlackBox(lambda a: subprocess.run([code]), files=table).fingerprint)
-    assert len(seen) == 3
+    table, code, log = (tmp_path / name for name in ("table.csv", "solver.py", "calls.log"))
+
+    def logging_simulator(a):
+        with open(log, "a") as file:
+            return subprocess.call([code], stdout=file)
+
+    def changes_with(path, box):
+        before = box.fingerprint
+        path.write_text(path.read_text() + "1")
+        return box.fingerprint != before
+
+    for path in (table, code, log):
+        path.write_text("1")
+    assert changes_with(table, uq.BlackBox(lambda a: a * float(table.read_text())))
+    assert changes_with(table, uq.BlackBox(logging_simulator, files=table))
+    assert changes_with(code, uq.BlackBox(logging_simulator))
+    assert not changes_with(log, uq.BlackBox(logging_simulator))
