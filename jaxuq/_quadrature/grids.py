@@ -21,7 +21,7 @@ _FINEST_BUDGET = 720_720  # divisible by every level up to 16
 
 @dataclass(frozen=True)
 class _Batch:
-    """Tensor grids of one shape, handled together. Axis j of tensor i is stage `stages[j]` of `dims[i, j]`."""
+    """Tensor grids of one shape. Axis j of tensor i is stage `stages[j]` of input `dims[i, j]`."""
 
     stages: tuple[int, ...]
     dims: np.ndarray

@@ -54,8 +54,9 @@ def combination(indices: Iterable[Index]) -> dict[Index, int]:
 
 def to_codes(indices: Sequence[Index]) -> np.ndarray:
     """A row of codes for each index."""
-    width = max(1, *map(len, indices))
-    return np.array([[0] * (width - len(index)) + [d * BASE + v for d, v in index] for index in indices])
+    width = max([1, *map(len, indices)])
+    rows = [[0] * (width - len(index)) + [d * BASE + v for d, v in index] for index in indices]
+    return np.array(rows, int).reshape(len(rows), width)
 
 
 def to_dense(codes: np.ndarray, dimension: int) -> np.ndarray:
@@ -67,7 +68,7 @@ def to_dense(codes: np.ndarray, dimension: int) -> np.ndarray:
 
 
 def distinct(blocks: Sequence[np.ndarray]) -> tuple[np.ndarray, list[np.ndarray]]:
-    """The distinct rows of codes along the blocks' last axis, zero first, and the place of each among them."""
+    """The distinct rows of codes along the blocks' last axis, zero first, and each row's place in them."""
     ends = np.cumsum([block[..., 0].size for block in blocks])
     rows = np.zeros((ends[-1], max(block.shape[-1] for block in blocks)), int)
     for block, part in zip(blocks, np.split(rows, ends[:-1]), strict=True):

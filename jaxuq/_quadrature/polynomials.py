@@ -158,9 +158,7 @@ def _numerical(distribution: AbstractDistribution, coordinate: str, count: int) 
             following -= diagonal[k] * current
             off[k] = np.linalg.norm(following)
             previous, current = current, following / off[k]
-            # Only the polynomials that are kept need a finite norm: the last is there for its roots.
-            kept = current if k == 0 else previous
-            if not np.isfinite(off[k]) or np.any(kept[open_ends] ** 2 > _TAIL_SHARE):
+            if not np.isfinite(off[k]) or np.any(current[open_ends] ** 2 > _TAIL_SHARE):
                 return None
     return shift, scale, diagonal, off
 

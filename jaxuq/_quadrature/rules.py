@@ -1,4 +1,4 @@
-"""One-dimensional rules. A rule is a sequence of stages, each with its nodes and the degree that it resolves."""
+"""One-dimensional rules. Each is a sequence of stages, with more nodes and a higher degree at each."""
 
 import functools
 import itertools
@@ -15,7 +15,7 @@ from .polynomials import Polynomials, hermite, jacobi, score_grid
 
 @dataclass(frozen=True)
 class Stage:
-    """Serves from `level` on. Its nodes integrate degree `exactness`, and give coefficients up to `degree`."""
+    """Serves from `level` on. The nodes integrate degree `exactness`, and give terms up to `degree`."""
 
     level: int
     size: int
@@ -53,7 +53,8 @@ class Rule:
         self.symmetric = bool(np.allclose(self.polynomials.diagonal, 0, atol=1e-11))
         if needed := self._unmet_need():
             raise InputError(
-                f"The {name} rule needs {needed} input, and {label!r} is {distribution}. Use 'gauss' or 'leja'."
+                f"The {name} rule needs {needed} input, and {label!r} is {distribution}. "
+                "Use 'gauss' or 'leja' for it."
             )
         self.nodes, self.projector = functools.cache(self._nodes), functools.cache(self._projector)
 
