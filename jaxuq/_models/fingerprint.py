@@ -34,6 +34,8 @@ _CODE_SUFFIXES = (".py", ".sh", ".m", ".jl", ".R", ".exe", ".so", ".dll", ".dyli
 _BOOKKEEPING = {"__dict__", "__weakref__", "__doc__", "__module__", "__firstlineno__", "__slotnames__"}
 _BOOKKEEPING |= {"__annotations__", "__dataclass_fields__", "__dataclass_params__", "_abc_impl"}
 _LARGE_FILE_BYTES = 2**20
+# Seeded anew in each process, and held by every SciPy distribution.
+_GLOBAL_GENERATOR = np.random.random.__self__  # type: ignore[attr-defined]
 
 # (variable, a state in which runs left it) -> the state in which they first found it
 _origins: dict[tuple[str, str], str] = {}
@@ -116,6 +118,8 @@ class Snapshot:
     def _contents(self, value: Any) -> Any:
         if isinstance(value, ExternalProgram):
             return value.identity()
+        if value is _GLOBAL_GENERATOR:
+            return None
         if isinstance(value, types.MethodType):
             return value.__func__, value.__self__
         if isinstance(value, property):

@@ -10,11 +10,13 @@ SOURCE = """
 import dataclasses, enum, functools, logging, re, threading
 import numpy as np
 from scipy.interpolate import interp1d
+from scipy.stats import norm
 import users_helpers
 
 GAIN = 2.0
 TABLE = np.linspace(0, 1, 5000)
 CURVE = interp1d([0, 10], [0, 3])
+WEAR = norm(1, 2)
 NAMES = {"x", "y", "z"}
 LOCK, LOG, PATTERN = threading.Lock(), logging.getLogger("model"), re.compile("a+")
 UNUSED = 1
@@ -42,7 +44,7 @@ def make(offset, motor):
         with LOCK:
             LOG.debug("%s", (PATTERN, Mode.HOT, len(NAMES), a in {"p", "q", "r"}))
         parts = [GAIN * x for x in TABLE[2500:2502]]
-        parts += [helper(3), motor.loss, motor.drag(), users_helpers.f(), CURVE(1), late()]
+        parts += [helper(3), motor.loss, motor.drag(), users_helpers.f(), CURVE(1), WEAR.cdf(1), late()]
         return a * b + offset + sum(parts)
     return model
 
@@ -73,6 +75,7 @@ def fingerprint(module):
         ("GAIN = 2.0", "GAIN = 2.0000000001"),
         ("0, 1, 5000", "0, 1.1, 5000"),
         ("[0, 3]", "[0, 4]"),
+        ("norm(1, 2)", "norm(1, 3)"),
         ("make(0.25", "make(0.26"),
         ("Motor(0.5)", "Motor(0.6)"),
         ("* 7", "* 6"),
