@@ -12,7 +12,7 @@ from jax.flatten_util import ravel_pytree
 from ._runtime.arrays import Array
 
 _STAGES = 8
-# Up to this size, elimination written in JAX beats LAPACK, whose call stops XLA from fusing the solver's loop.
+# Up to this size, elimination in JAX beats LAPACK, whose call stops XLA from fusing the solver's loop.
 _SMALL_SYSTEM = 24
 
 
@@ -61,7 +61,7 @@ _WEIGHTS = _table("""
 """)
 
 # On a very stiff problem, a long step can be exact at its ends and far out between them. So the stages are
-# followed by one more evaluation, of how well the quartic obeys the equation at a point S within the step.
+# followed by one more evaluation, of how well the quartic obeys the equation at a share S of the step.
 _S = 0.3
 _NEXT_A = np.vstack([_A[1:], [_S, _S * (1 - _S), _S**2 * (1 - _S), _S**3 * (1 - _S)] @ _WEIGHTS])
 _NEXT_C = np.vstack([_C[1:], [-1, 2 * _S - 1, _S * (3 * _S - 2), _S**2 * (4 * _S - 3)] @ _WEIGHTS])
@@ -71,8 +71,8 @@ _NEXT_NODES, _NEXT_D = np.r_[_NODES[1:], _S], np.r_[_D[1:], 0]
 class _Quartic(diffrax.AbstractLocalInterpolation):
     """The solution within one step. Its error is of the fifth order, like that of the steps."""
 
-    t0: Array
-    t1: Array
+    t0: Array  # type: ignore[misc]
+    t1: Array  # type: ignore[misc]
     y0: Any
     k: Any
 
@@ -121,7 +121,7 @@ class Rodas(diffrax.AbstractAdaptiveSolver):
 
         jacobian = jax.jacfwd(field, 1, holomorphic=jnp.iscomplexobj(y))(t0, y)
         slope, drift = jax.jvp(lambda t: field(t, y), (t0,), (h,))
-        # A source such as sqrt(t) has no slope at 0. The step then loses order, and the controller shortens it.
+        # A source such as sqrt(t) has no slope at 0. The step loses order there, and is shortened.
         drift = jnp.where(jnp.isfinite(drift), drift, 0)
         solve = _linear_solver(jnp.eye(y.size, dtype=y.dtype) / _GAMMA - jacobian)
         a, c, d = (jnp.asarray(table, y.dtype) for table in (_NEXT_A, _NEXT_C, _NEXT_D))
@@ -148,7 +148,7 @@ def _times(matrix: Array, vector: Array) -> Array:
 
 
 def _linear_solver(matrix: Array) -> Callable[[Array], Array]:
-    """Factorises once. Derivatives of a solve reuse the factors, and do not pass through the factorisation."""
+    """Factorises once. Derivatives of a solve reuse the factors, and do not pass through them."""
     frozen = jax.lax.stop_gradient(matrix)
     if len(matrix) <= _SMALL_SYSTEM:
         inverse = _invert(frozen)
@@ -169,8 +169,8 @@ def _invert(matrix: Array) -> Array:
     def eliminate(j: Array, carry: tuple[Array, Array]) -> tuple[Array, Array]:
         matrix, turn = carry  # the turn in which each row was the pivot, or `size` if it was not yet
         column = matrix[:, j]
-        # Positive floats are ordered like their bits. With the row in the last five, one integer maximum finds
-        # the pivot; `argmax` here would be a fifth of a whole solve.
+        # Positive floats are ordered like their bits. With the row in the last five, one integer maximum
+        # finds the pivot, far sooner than `argmax`.
         bits = jnp.where(turn == size, jnp.abs(column), 0).astype(np.float64).view(np.uint64)
         pivot = (bits >> 5 << 5 | index).max() & 31
         row = jnp.where(index == j, 1, matrix[pivot]) * (1 / column[pivot])

@@ -24,30 +24,33 @@ class Directions:
         self.gains = (residual @ left) ** 2  # the fall in the squared residual that each promises
         # What a direction would do to the fit if its parameters' effects did not cancel.
         apart = np.linalg.norm(self.vectors * influence * self.size, axis=1)
-        rounding = _ROUNDING_OF_DIFFERENCES if predictions.uses_differences else _ROUNDING
+        rounding = _ROUNDING_OF_DIFFERENCES if point.evaluation.by_differences else _ROUNDING
         self.null = self.values <= np.maximum(rounding * apart, 1e-15 * self.values.max(initial=0))
         noise = max(1.0, _SOLVER_ERROR * point.signal) if predictions.is_solved else 1.0
         cancelling = self.values < _CANCELLING * apart
         self.weak = self.null | (noise > self.values * np.where(cancelling, _WEAK_IF_CANCELLING, _WEAK))
         self.sd = np.where(self.null, np.inf, noise / self.values)
 
+    def spreads(self) -> np.ndarray:
+        """A row for each direction that has an effect: the change that moves the fit by one noise sd."""
+        return self.vectors[~self.null] * self.size / self.values[~self.null, None]
+
     def covariance(self) -> np.ndarray:
         """Of the parameters. One that takes part in a direction with no effect has infinite variance."""
-        root = self.vectors[~self.null] * self.size / self.values[~self.null, None]
-        covariance = root.T @ root
+        covariance = self.spreads().T @ self.spreads()
         lost = np.flatnonzero((np.abs(self.vectors[self.null]) > 1e-6).any(axis=0))
         covariance[lost], covariance[:, lost] = np.nan, np.nan
         covariance[lost, lost] = np.inf
         return covariance
 
     def undetermined(self) -> np.ndarray:
-        """Which parameters the weak directions move by over 2% of their size, and more than the rest do."""
+        """Which parameters the weak directions move by over 10% of their size, and more than the rest do."""
         shares = np.where(np.abs(self.vectors) > 1e-6, np.abs(self.vectors) * self.sd[:, None], 0)
         weak, strong = (np.linalg.norm(shares[rows], axis=0) for rows in (self.weak, ~self.weak))
-        return weak > np.maximum(0.02, strong)
+        return weak > np.maximum(0.1, strong)
 
     def combinations(self) -> np.ndarray:
-        """A row for each weak direction, with as few parameters as can be: changes that leave the fit as it is."""
+        """Changes that leave the fit as it is: a row for each weak direction, with few parameters in it."""
         rows = self.vectors[self.weak] * self.undetermined()
         for i in range(len(rows)):
             pivot = np.abs(rows[i]).argmax()

@@ -43,7 +43,7 @@ class Estimate:
         # Each output's noise is estimated from the degrees of freedom that the fit has left to it.
         everything = np.ones(len(names), bool)
         first = Directions(point, everything)
-        basis = np.linalg.qr(point.jacobian * first.size @ first.vectors[~first.null].T)[0]
+        basis = np.einsum("ip,dp->id", point.jacobian, first.spreads())
         left = 1 - problem.mean_by_output((basis**2).sum(axis=1))
         spent = problem.estimated & (left * np.bincount(self._output)[self._output] < 0.5)
         sd = np.where(problem.estimated & ~spent, point.sd / np.sqrt(left), point.sd)
@@ -84,7 +84,7 @@ class Estimate:
         )
 
     def residuals(self) -> "pd.DataFrame":
-        """A row for each measurement: `unit`, the conditions, `output`, `measured`, `fitted` and `residual`."""
+        """A row for each measurement: `unit`, the conditions, `output`, `measured`, `fitted`, `residual`."""
         import pandas as pd
 
         observations = self._observations
@@ -140,7 +140,7 @@ class Estimate:
                 )
             elif misfit[name] > _MISFIT:
                 findings.append(
-                    f"The residuals of {name} are {misfit[name]:.3g} times its noise, so the sds are too small."
+                    f"The residuals of {name} are {misfit[name]:.3g} times its noise: the sds are too small."
                 )
         return findings
 

@@ -1,6 +1,6 @@
 """Gauss-Newton steps within a trust region and the bounds (the method of Levenberg and Marquardt).
 
-The steps are taken in NumPy. Only the model is compiled, so they serve a black box too, and cost no compiling.
+The steps are taken in NumPy. Only the model is compiled, so they serve a black box too.
 """
 
 from typing import NamedTuple
@@ -120,7 +120,7 @@ def _damped(matrix: np.ndarray, residual: np.ndarray, radius: float) -> np.ndarr
 
 
 def _has_converged(point: Point) -> bool:
-    """Whether a full step would change nothing that matters: under one sd, or lost in the model's own error."""
+    """Whether a full step would not matter: it is under one sd, or lost in the model's own error."""
     predictions = point.problem.predictions
     gain, _ = _gain(point, patient=False)
     accuracy = 1e-5 if predictions.is_solved else 1e-12

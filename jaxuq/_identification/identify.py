@@ -34,18 +34,18 @@ def identify(
 
     Args:
         model: a function of named arguments that returns a dict of outputs, or a `BlackBox`.
-        data: a path, a DataFrame or a dict of columns. Every output with a column is fitted, and arguments with
-            a column are known conditions.
+        data: a path, a DataFrame or a dict of columns. Every output with a column is fitted, and arguments
+            with a column are known conditions.
         start: a first guess for each parameter, or a list of guesses to try in turn.
         bounds: `(low, high)` for any of the parameters; None leaves a side open.
         over: the column along which a series runs. The model gets it as an array.
         unit: the column that tells several series apart. They share the parameters.
         columns: the header for each name that the table spells otherwise.
         noise: the known sd of any output, as a number or the name of a column. Others are estimated.
-        optimizer: an Optax optimiser to run from each start, before the Gauss-Newton steps that finish the fit.
-            Left out, Adam and L-BFGS are run where those steps alone fail.
-        starts: how many starts to try in all, the further ones scattered around `start`. Left out, it is 8 for
-            a formula; an ODE or a black box gets those only if its first fit looks wrong.
+        optimizer: an Optax optimiser to run from each start, before the Gauss-Newton steps that finish the
+            fit. Left out, Adam and L-BFGS are run where those steps alone fail.
+        starts: how many starts to try in all, the further ones scattered around `start`. Left out, it is 8
+            for a formula; an ODE or a black box gets those only if its first fit looks wrong.
         seed: fixes the scattered starts.
 
     Raises:
@@ -90,8 +90,8 @@ def identify(
         estimate = Estimate(fit, observations)
     if not fit.converged:
         raise UnreliableResult(
-            f"The fit did not converge; it stopped at {show_point(estimate.values)}. Try a nearer start, bounds or "
-            "more starts=, and check that the model is smooth in its parameters and can reach the data.",
+            f"The fit did not converge; it stopped at {show_point(estimate.values)}. Try a nearer start, "
+            "bounds or more starts=, and check that the model is smooth and can reach the data.",
             estimate,
         )
     return estimate
@@ -170,9 +170,8 @@ def _known_sd(noise: Mapping[str, Any], observations: Observations, predictions:
 def _no_start(predictions: Predictions, start: dict[str, float]) -> Exception:
     where = f"at the start ({show_point(start)}) or at any other that was tried"
     if predictions.error:
-        cause = [line for line in str(predictions.error).splitlines() if "Error: " in line] or [
-            predictions.error
-        ]
+        lines = str(predictions.error).splitlines()
+        cause = [line for line in lines if "Error: " in line] or lines
         return ModelError(f"The model does not run {where}: {cause[-1]}")
     failures = describe_failures(predictions.model.failures)
     return InputError(f"The model's outputs or their slopes are not finite {where}.\n{failures}".strip())

@@ -20,7 +20,12 @@ def plot_fit(
     for i, (name, (row, measured, fitted)) in enumerate(series.items()):
         top = figure.add_subplot(grid[i // columns * 2, i % columns])
         bottom = figure.add_subplot(grid[i // columns * 2 + 1, i % columns], sharex=top)
-        dots = {"linestyle": "", "marker": ".", "markersize": 7 if len(row) < 200 else 2.5, "color": "C0"}
+        dots: dict = {
+            "linestyle": "",
+            "marker": ".",
+            "markersize": 7 if len(row) < 200 else 2.5,
+            "color": "C0",
+        }
         # With several conditions there is no one axis to draw along, so the fit itself is the axis.
         x = observations.conditions[along][row] if along else fitted
         top.plot(x, measured, label="measured", **dots)

@@ -3,7 +3,7 @@
 import contextlib
 import functools
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -20,6 +20,12 @@ _MAX_CELLS_IF_CHEAP = 20_000
 _STEP, _STEP_CHANGE, _STEP_RANGE = 1e-4, 30.0, (1e-8, 0.1)
 # A difference is trusted when the two sides agree to this share: else it meets rounding, noise or curvature.
 _AGREEMENT = 0.02
+
+
+class Evaluation(NamedTuple):
+    values: np.ndarray  # NaN where the model failed
+    jacobian: Callable[[], np.ndarray]
+    by_differences: bool
 
 
 class Predictions:
@@ -49,24 +55,19 @@ class Predictions:
         self._mode = (
             None if model.is_black_box else self._find_mode(np.array(list(start.values())), len(rows))
         )
-        self.uses_differences = self._mode is None
         self.error: Exception | None = None  # the last that the model raised
 
-    def at(self, point: np.ndarray, low: np.ndarray, high: np.ndarray) -> tuple[np.ndarray, Callable]:
-        """The values at `point`, NaN where the model failed, and a function that returns their Jacobian."""
+    def at(self, point: np.ndarray, low: np.ndarray, high: np.ndarray) -> Evaluation:
+        """The model at `point`. Differences stay within the bounds, and are only taken once asked for."""
         values, slopes = self._evaluate(point)
-
-        @functools.cache
-        def jacobian() -> np.ndarray:
-            # A derivative can be NaN where the value is fine, as for x ** b at x = 0.
-            if slopes is not None and np.isfinite(slopes).all():
-                return slopes.T
-            return self._differences(point, values, low, high).T
-
-        return values, jacobian
+        # A derivative can be NaN where the value is fine, as for sqrt(a x) at x = 0.
+        if slopes is not None and np.isfinite(slopes).all():
+            return Evaluation(values, lambda: slopes.T, by_differences=False)
+        jacobian = functools.cache(lambda: self._differences(point, values, low, high).T)
+        return Evaluation(values, jacobian, by_differences=True)
 
     def _find_mode(self, point: np.ndarray, cells: int) -> Callable | None:
-        """Forward differentiation, or else reverse: a Diffrax adjoint allows only one, and a callback none."""
+        """Forward differentiation, or else reverse: a Diffrax adjoint allows one, and a callback none."""
         code = jax.tree.structure(self.functions)
         for mode in (jax.jacfwd, jax.jacrev)[: 1 + (cells <= _MAX_CELLS_IN_REVERSE)]:
             if mode not in _refused(code):
@@ -97,7 +98,6 @@ class Predictions:
 
     def _differences(self, point: np.ndarray, values: np.ndarray, low: Array, high: Array) -> np.ndarray:
         """Differences of the second order that stay within the bounds. Each parameter learns its own step."""
-        self.uses_differences = True
         scale = np.maximum(np.abs(point), self._floor)
         # Outputs are judged together, each on its own scale.
         weight = 1 / (np.bincount(self.output, np.abs(values)) + 1e-300)[self.output]

@@ -5,10 +5,12 @@ import functools
 
 import numpy as np
 
-from .predictions import Predictions
+from .predictions import Evaluation, Predictions
 
 # An output that is fitted exactly would otherwise get an infinite weight.
 _LEAST_NOISE = 1e-15
+# On more numbers than this, BLAS starts threads, which then fight XLA's for the cores.
+_BLOCK = 4096
 
 
 @dataclasses.dataclass(frozen=True)
@@ -42,11 +44,12 @@ class Problem:
 
 
 class Point:
-    """The fit at one set of parameter values. `cost` is -2 log likelihood, and infinite if the model failed."""
+    """The fit at one set of parameter values. `cost` is -2 log likelihood, or inf if the model failed."""
 
-    def __init__(self, problem: Problem, x: np.ndarray, evaluated: tuple | None = None) -> None:
+    def __init__(self, problem: Problem, x: np.ndarray, evaluation: Evaluation | None = None) -> None:
         self.problem, self.x = problem, x
-        self.fitted, self._jacobian = evaluated or problem.predictions.at(x, problem.low, problem.high)
+        self.evaluation = evaluation or problem.predictions.at(x, problem.low, problem.high)
+        self.fitted = self.evaluation.values
         error = problem.predictions.measured - self.fitted
         spread = np.sqrt(problem.mean_by_output(error**2) + (_LEAST_NOISE * problem.magnitude) ** 2)
         self.sd = np.where(problem.estimated, spread, problem.known_sd)
@@ -57,21 +60,18 @@ class Point:
 
     def with_noise(self, sd: np.ndarray) -> "Point":
         """The same point, were this the known noise."""
-        return Point(dataclasses.replace(self.problem, known_sd=sd), self.x, (self.fitted, self._jacobian))
+        return Point(dataclasses.replace(self.problem, known_sd=sd), self.x, self.evaluation)
 
     @property
     def jacobian(self) -> np.ndarray:
         """Of the fitted values, in units of the noise."""
-        return self._jacobian() / self.sd[:, None]
+        return self.evaluation.jacobian() / self.sd[:, None]
 
     @functools.cached_property
     def linear(self) -> tuple[np.ndarray, np.ndarray]:
-        """A square R and a vector z such that a step d changes the squared residual by |z - R d|^2 - |z|^2."""
-        size = len(self.x)
-        both = np.zeros((size + 1, max(len(self.residual), size)))
-        both[:size, : len(self.residual)], both[size, : len(self.residual)] = self.jacobian.T, self.residual
-        triangle = np.linalg.qr(both.T, mode="r")
-        return triangle[:size, :size], triangle[:size, size]
+        """R and z such that a step d adds to the squared residual |z - R d|^2 - |z|^2."""
+        triangle = _triangle(np.column_stack([self.jacobian, self.residual]))
+        return triangle[:-1, :-1], triangle[:-1, -1]
 
     @functools.cached_property
     def influence(self) -> np.ndarray:
@@ -102,3 +102,14 @@ class Point:
         start = np.abs(self.problem.start)
         limit = np.where(self.influence > 0, self.signal / self.influence, np.where(start > 0, start, 1.0))
         return np.maximum(np.abs(self.x), np.where(start > 0, np.minimum(start, limit), limit))
+
+
+def _triangle(matrix: np.ndarray) -> np.ndarray:
+    """The square factor R of a QR decomposition, found block by block."""
+    columns = matrix.shape[1]
+    rows = max(min(_BLOCK // columns, len(matrix)), 2 * columns)
+    while True:
+        padded = np.vstack([matrix, np.zeros((-len(matrix) % rows, columns))])
+        matrix = np.reshape(np.linalg.qr(padded.reshape(-1, rows, columns), mode="r"), (-1, columns))
+        if len(matrix) == columns:
+            return matrix

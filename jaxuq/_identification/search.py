@@ -51,7 +51,7 @@ def search(problem: Problem, given: np.ndarray, starts: int | None, optimizer: A
 
 
 def _scatter(problem: Problem, count: int, random: np.random.Generator) -> np.ndarray:
-    """Starts ever further from the user's, by factors of 1.2 to 10. Every other one is spread over the bounds."""
+    """Starts off the user's by factors of 1.2 to 10. Within bounds, every other one may be anywhere."""
     start, low, high = problem.start, problem.low, problem.high
     normal = random.standard_normal((count, len(start)))
     reach = np.geomspace(0.2, 2.3, count)[:, None]

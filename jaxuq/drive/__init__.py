@@ -1,4 +1,4 @@
-"""The electro-thermal drive of Glaser et al. (2016), with constants of our own, and its virtual test bench."""
+"""The electro-thermal drive of Glaser et al. (2016), with constants of our own, and a virtual test bench."""
 
 import lazy_loader
 

@@ -18,10 +18,16 @@ from ._models import NOMINAL_LOAD, NOMINAL_VOLTAGE, RUN_TIME, run, steady_state
 _MEAN, _SD, _NOISE = 0.9, 0.047, 0.00603
 _WARM_UP_TIME, _SETTLING_TIME, _MAX_CONDITIONING_TURNS = 60.0, 1e5, 1000
 
-# Its eight parameters are not the nominal ones, and it departs from the model in ways that they cannot express.
+# Its eight parameters are not the nominal ones, and it also differs in ways that they cannot express.
 _BENCH_DRIVE = Drive(
-    **{"R0": 0.47, "cm": 0.0277, "L": 1.26e-3, "J": 1.16e-4, "mu_worm": 0.125},
-    **{"eps_iron": 1.1, "mu_A": 0.9, "mu_B": 1.15},
+    R0=0.47,
+    cm=0.0277,
+    L=1.26e-3,
+    J=1.16e-4,
+    eps_iron=1.1,
+    mu_A=0.9,
+    mu_B=1.15,
+    mu_worm=0.125,
     b=((1.0, -0.2), (0.0, 0.0), (-0.125, 0.023), (0.0, 0.0), (0.02, 0.0)),
     U_drop=(0.0, 3.2, 0.0, -4.3, 0.0, 3.8, 0.0, -1.8, 0.0, 0.35),
     lubricant_scale=140.0,
@@ -44,9 +50,9 @@ def bench_runs(runs: int = 100, seed: int = 0) -> dict[str, np.ndarray]:
 class Bench:
     """A test bench with a drive on it, which by default differs a little from the model `simulate`.
 
-    `noise` gives the sd of each sensor, in SI units; only those are recorded. A run starts once each temperature
-    in `bands` is within so many kelvin of where it settles at 13.5 V and 3 Nm. `pause` is the time in seconds
-    for which the drive is switched off after each run.
+    `noise` gives the sd of each sensor, in SI units; only those are recorded. A run starts once each
+    temperature in `bands` is within so many kelvin of where it settles at 13.5 V and 3 Nm. `pause` is the
+    time in seconds for which the drive is switched off after each run.
     """
 
     drive: Drive = dataclasses.field(default_factory=lambda: _BENCH_DRIVE)
@@ -76,9 +82,9 @@ class Bench:
     ) -> dict[str, np.ndarray]:
         """Warm up from cold, then record voltage steps from rest: a table with a row per run and `time`.
 
-        `voltage` and the winding resistance `R0` are each a number or a distribution, drawn from for each run.
-        `load` is a torque, or the two ends of a ramp over the run. Besides the sensors, the table has `run`,
-        `time`, `load`, the `clock` since the bench was switched on, and the draws, `set_voltage` and `set_R0`.
+        `voltage` and the winding resistance `R0` are each a number, or a distribution to draw from for each
+        run. `load` is a torque, or the two ends of a ramp over the run. Besides the sensors, the table has
+        `run`, `time`, `load`, the `clock` since switching on, and the draws, `set_voltage` and `set_R0`.
         """
         runs, random = whole_number("runs", runs), np.random.default_rng(seed)
         time = np.sort(np.asarray(time, float), axis=None)

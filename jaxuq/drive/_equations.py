@@ -69,7 +69,7 @@ class Drive(eqx.Module):
                 raise InputError(f"links must join two of {', '.join(NODES)}, not {pair!r}.")
 
     def __call__(self, time: Array, state: Array, inputs: tuple[Any, Any]) -> Array:
-        """The state's rate of change. Each of `inputs`, voltage and load, is a number or a function of time."""
+        """The state's rate of change. `inputs` are the voltage and the load: numbers or functions of time."""
         xp = namespace(self, time, state, inputs)
         voltage, load = (value(time) if callable(value) else value for value in inputs)
         current, speed, *temperatures = xp.unstack(state)

@@ -15,7 +15,8 @@ from ._solve import solve
 
 FULL_VOLTAGE, FULL_SPEED = 15.0, 480.0  # the paper's normalised values are shares of these
 NOMINAL_VOLTAGE, NOMINAL_LOAD, RUN_TIME = 13.5, 3.0, 10.0
-TOLERANCE = 7e-5
+# The first keeps a transient within 1e-4. That error dies away: the final speed needs less for 1e-6.
+_TOLERANCE, _STEADY_TOLERANCE = 7e-5, 5e-4
 
 
 def simulate(
@@ -40,7 +41,7 @@ def simulate(
     """
     time = _numbers("time", time)
     parameters = _parameters(R0, cm, L, J, eps_iron, mu_A, mu_B, mu_worm)
-    return _bench_run(time, _inputs(voltage, load), parameters)
+    return _simulate(time, _inputs(voltage, load), parameters)
 
 
 def steady_state(
@@ -68,12 +69,12 @@ def run(
     load: Any = NOMINAL_LOAD,
     *,
     start: dict[str, Array] | None = None,
-    tolerance: float = TOLERANCE,
+    tolerance: float = _TOLERANCE,
 ) -> dict[str, Array]:
     """Like `simulate`, for any `Drive` and any state at time 0.
 
     `start` holds values by output name, such as the last ones of an earlier run. States that it leaves out
-    start at rest and at the ambient temperature. `tolerance` is the solver's, relative and absolute.
+    start at rest and at the ambient temperature. `tolerance` is the solver's relative one.
     """
     time, start = _numbers("time", time), start or {}
     if unknown := set(start) - set(STATES):
@@ -84,8 +85,7 @@ def run(
     return _run(drive, time, _inputs(voltage, load), state, np.float64(tolerance))
 
 
-@jax.jit
-def _run(drive: Drive, time: Array, inputs: tuple, start: Array, tolerance: Array) -> dict[str, Array]:
+def _outputs(drive: Drive, time: Array, inputs: tuple, start: Array, tolerance: Array) -> dict[str, Array]:
     if time.size:
         states = solve(drive, time.ravel(), inputs, jnp.asarray(start), tolerance)
     else:
@@ -93,28 +93,31 @@ def _run(drive: Drive, time: Array, inputs: tuple, start: Array, tolerance: Arra
     return {name: states[:, i].reshape(time.shape) for i, name in enumerate(STATES)}
 
 
-# The other constants are compiled in, which makes the program smaller and quicker.
+_run = jax.jit(_outputs)
+
+
+# In these two, the other constants are compiled in, which makes the programs smaller and quicker.
 @jax.jit
-def _bench_run(time: Array, inputs: tuple, parameters: dict[str, Array]) -> dict[str, Array]:
-    start = np.r_[0.0, 0.0, list(warm_temperatures().values())]
-    return _run.__wrapped__(Drive(**parameters), time, inputs, start, TOLERANCE)
+def _simulate(time: Array, inputs: tuple, parameters: dict[str, Array]) -> dict[str, Array]:
+    return _outputs(Drive(**parameters), time, inputs, _warm_start(), _TOLERANCE)
 
 
 @jax.jit
 def _steady_state(voltage: Array, parameters: dict[str, Array]) -> dict[str, Array]:
     inputs = (FULL_VOLTAGE * voltage, NOMINAL_LOAD)
-    return {"speed": _bench_run.__wrapped__(jnp.array(RUN_TIME), inputs, parameters)["speed"] / FULL_SPEED}
+    outputs = _outputs(Drive(**parameters), np.array(RUN_TIME), inputs, _warm_start(), _STEADY_TOLERANCE)
+    return {"speed": outputs["speed"] / FULL_SPEED}
 
 
 @functools.cache
-def warm_temperatures() -> dict[str, float]:
-    """Where the nominal drive settles at 13.5 V and 3 Nm, by Newton's method in NumPy."""
+def _warm_start() -> np.ndarray:
+    """At rest, and as warm as the nominal drive gets at 13.5 V and 3 Nm. By Newton's method, in NumPy."""
     rate = functools.partial(Drive(), 0.0, inputs=(NOMINAL_VOLTAGE, NOMINAL_LOAD))
     state = np.r_[4.0, 400.0, np.full(len(NODES), 45.0)]
     for _ in range(6):
         slopes = rate(state[:, None] + 1e-20j * np.eye(len(state))).imag / 1e-20  # the complex step
         state = state - np.linalg.solve(slopes, rate(state))
-    return dict(zip(STATES[2:], state[2:].tolist(), strict=True))
+    return np.r_[0.0, 0.0, state[2:]]
 
 
 def _inputs(voltage: Any, load: Any) -> tuple[Any, Any]:

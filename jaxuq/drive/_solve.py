@@ -39,6 +39,7 @@ def solve(field: Callable, time: Array, inputs: tuple[Any, Any], start: Array, t
     valid = jnp.isfinite(time)
     time = jnp.where(valid & (time >= 0), time, 0)
     order, rank = _order_and_rank(time)
+    structure: Any
     leaves, structure = jax.tree.flatten((field, time[order], inputs, start, tolerance))
     integrate = jax.jit(
         lambda *leaves: _integrate(*structure.unflatten(leaves))
@@ -62,7 +63,7 @@ def _integrate(
 ) -> Array:
     varying = any(map(callable, inputs))
     last, tolerance = jax.lax.stop_gradient((time[-1], tolerance))
-    # Time is in units of the run, so that Diffrax sees fixed ends and settles its checks of them while tracing.
+    # Time is in units of the run, so that Diffrax sees fixed ends and can check them while tracing.
     span = jnp.where(last > 0, last, 1) * (1 + 1e-15)  # no time may round to past the end
     longest = 1 / max(_MIN_STEPS_IF_VARYING, len(time)) if varying else None
     saveat = diffrax.SaveAt(ts=time / span)

@@ -92,6 +92,15 @@ def test_inputs_as_functions_of_time_even_a_short_pulse():
     )
 
 
+@pytest.mark.slow
+def test_second_derivatives_through_a_function_of_time():
+    def speed(level):
+        return simulate(0.1, lambda t: level * (1 + t))["speed"]
+
+    slope = jax.jit(jax.grad(speed))
+    assert jax.grad(slope)(12.0) == pytest.approx(float(slope(12.01) - slope(11.99)) / 0.02, rel=1e-3)
+
+
 def test_plain_calls_compile_once_and_hold_no_callback():
     from jaxuq.drive._models import _steady_state
 
