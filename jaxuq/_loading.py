@@ -12,7 +12,7 @@ _KINDS = {
     "chaos": ("._surrogates.chaos.expansion", "PolynomialChaos"),
     "gp": ("._surrogates.gp.surrogate", "GaussianProcess"),
     "posterior": ("._posterior.posterior", "Posterior"),
-    "calibration": ("._calibration.result", "CalibrationResult"),
+    "calibration": ("._calibration.result.result", "CalibrationResult"),
 }
 
 

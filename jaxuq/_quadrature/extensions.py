@@ -11,9 +11,6 @@ from decimal import Decimal
 
 import numpy as np
 
-PATTERSON_SIZES = (1, 3, 7, 15, 31, 63, 127, 255, 511)
-GENZ_KEISTER_SIZES = (1, 3, 9, 19, 35)
-
 
 @functools.cache
 def added_nodes(sizes: tuple[int, ...], normal: bool) -> tuple[np.ndarray, ...]:

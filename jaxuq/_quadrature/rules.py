@@ -1,7 +1,6 @@
 """One-dimensional rules. Each is a sequence of stages, with more nodes and a higher degree at each."""
 
 import functools
-import itertools
 from collections.abc import Callable
 from dataclasses import dataclass
 
@@ -9,8 +8,10 @@ import numpy as np
 
 from .._distributions.base import AbstractDistribution
 from .._runtime.errors import InputError, suggest
-from .extensions import GENZ_KEISTER_SIZES, PATTERSON_SIZES, added_nodes
+from .extensions import added_nodes
 from .polynomials import Polynomials, hermite, jacobi, score_grid
+
+_MOST_PATTERSON = 511  # the next rule takes minutes to compute
 
 
 @dataclass(frozen=True)
@@ -121,7 +122,12 @@ def _clenshaw_curtis(distribution: AbstractDistribution, polynomials: Polynomial
 
 
 def _patterson(_: AbstractDistribution, __: Polynomials, size: int) -> np.ndarray:
-    added = added_nodes(PATTERSON_SIZES[: PATTERSON_SIZES.index(size) + 1], normal=False)
+    if size > _MOST_PATTERSON:
+        raise InputError(
+            f"Gauss-Patterson nodes are available up to {_MOST_PATTERSON} (level 8), and this needs {size}. "
+            "Lower the level, or use 'clenshaw-curtis'."
+        )
+    added = added_nodes(tuple(n for n in _PATTERSON if n <= size), normal=False)
     return np.sqrt(3) * _mirrored(np.concatenate([[], *added]))
 
 
@@ -134,7 +140,7 @@ def _genz_keister(_: AbstractDistribution, polynomials: Polynomials, size: int) 
         return np.abs(np.linalg.solve(table.T, np.eye(len(nodes))[0])).sum()
 
     order: list[float] = []
-    for added in added_nodes(GENZ_KEISTER_SIZES, normal=True):
+    for added in added_nodes((1, 3, 9, 19, 35), normal=True):
         kept, left_out = list(added), []
         while len(kept) > 1 and 2 * (len(order) + len(kept)) - 1 in _GENZ_KEISTER:
             drop = min(kept, key=lambda node: weight_sum(order + [x for x in kept if x != node]))
@@ -159,8 +165,8 @@ def _family(nodes: Callable, exactness: dict[int, int], *, interpolate: bool, sl
 
 
 _GAUSS = {size: 2 * size - 1 for size in range(1, 502)}
-_CLENSHAW_CURTIS = {size: size for size in itertools.chain([1], (2**k + 1 for k in range(1, 12)))}
-_PATTERSON = {1: 1} | {size: (3 * size + 1) // 2 for size in PATTERSON_SIZES[1:]}
+_CLENSHAW_CURTIS = {size: size for size in [1, *(2**k + 1 for k in range(1, 12))]}
+_PATTERSON = {1: 1} | {2**k - 1: 3 * 2 ** (k - 1) - 1 for k in range(2, 12)}
 _GENZ_KEISTER = {1: 1, 3: 5, 7: 7, 9: 15, 17: 17, 19: 29, 31: 31, 33: 33, 35: 51}
 _LEJA = {2**k - 1: 2**k - 2 for k in range(1, 9)}
 

@@ -1,5 +1,7 @@
 """Sparse polynomial chaos by least squares, which chooses its own terms."""
 
+from typing import NamedTuple
+
 import numpy as np
 
 from ..._distributions.copula import Joint
@@ -9,7 +11,7 @@ from ..._quadrature.indices import Index
 from ..._quadrature.polynomials import Polynomials
 from ..._runtime.errors import InputError, whole_number
 from ..base import AbstractScatteredMethod, Inputs
-from ..record import Outputs, Record, is_flat
+from ..record import Outputs, Record, is_flat, relative_error
 from .expansion import PolynomialChaos
 from .search import HIGHEST_DEGREE, Search
 from .terms import Terms
@@ -21,14 +23,16 @@ _SELECTION_RUNS = 2000
 _MOST_COMPONENTS = 20
 _BLOCK_RUNS = 10_000
 # The smallest terms are dropped for as long as they add no more than this share to the squared error.
-_NEGLIGIBLE = 0.02
+_NEGLIGIBLE = 0.04
+# The folds share most runs, so their disagreement understates. This factor was tuned on test functions.
+_DISAGREEMENT = 1.5
 
 
 class Regression(AbstractScatteredMethod):
     """Chooses a few terms, of whatever degree, by leave-one-out error, and fits them by least squares.
 
-    The terms are chosen afresh for each fold of a cross-validation. That gives `error` at no cost in runs, and
-    the folds' average, which is returned, is more accurate than any one choice.
+    The terms are chosen afresh for each fold of a cross-validation. That gives `error` at no cost in runs,
+    and the folds' average, which is returned, is more accurate than any one choice.
 
     Args:
         runs: The size of its Latin hypercube. Left out: 30 for each input and 20 more. Unused for a table.
@@ -58,20 +62,24 @@ class Regression(AbstractScatteredMethod):
         )
         runs = _Runs(families, standardised)
         fits = {name: runs.fit(values.reshape(len(values), -1)) for name, values in outputs.items()}
-        union = list(dict.fromkeys(index for terms, _, _ in fits.values() for index in terms))
-        row_of, coefficients, actual, predicted = {index: row for row, index in enumerate(union)}, {}, {}, {}
-        for name, (terms, fitted, held_out) in fits.items():
-            shape = outputs[name].shape[1:]
-            coefficients[name] = np.zeros((len(union), *shape))
-            coefficients[name][[row_of[index] for index in terms]] = fitted.reshape(len(terms), *shape)
-            actual[name], predicted[name] = (
-                outputs[name][runs.sample],
-                held_out.reshape(len(held_out), *shape),
-            )
-        expansion = PolynomialChaos.of(
-            joint, families, indices.to_codes(union), coefficients, Record.of(actual, predicted)
-        )
-        return expansion.with_record(runs=standardised.shape[1])
+        union = list(dict.fromkeys(index for fit in fits.values() for index in fit.terms))
+        row_of, coefficients = {index: row for row, index in enumerate(union)}, {}
+        for name, fit in fits.items():
+            padded = np.zeros((len(union), fit.coefficients.shape[1]))
+            padded[[row_of[index] for index in fit.terms]] = fit.coefficients
+            coefficients[name] = padded.reshape(len(union), *outputs[name].shape[1:])
+        actual = {name: values[runs.sample].reshape(len(runs.sample), -1) for name, values in outputs.items()}
+        record = Record.of(actual, {name: fit.held_out for name, fit in fits.items()})
+        expansion = PolynomialChaos.of(joint, families, indices.to_codes(union), coefficients, record)
+        errors = {name: fit.error for name, fit in fits.items()}
+        return expansion.with_record(runs=standardised.shape[1], errors=errors)
+
+
+class _Fit(NamedTuple):
+    terms: list[Index]
+    coefficients: np.ndarray  # a row per term and a column per element
+    held_out: np.ndarray  # cross-validated predictions of the sampled runs
+    error: float
 
 
 class _Runs:
@@ -91,12 +99,11 @@ class _Runs:
         highest = [min(HIGHEST_DEGREE, len(np.unique(column)) - 1) for column in distinct]
         self.search = Search(lambda terms: self._matrix(terms, self.sample), highest, count)
 
-    def fit(self, values: np.ndarray) -> tuple[list[Index], np.ndarray, np.ndarray]:
-        """The terms, their coefficients, and cross-validated predictions for the sampled runs."""
+    def fit(self, values: np.ndarray) -> _Fit:
         mean = values.mean(axis=0)
         varies = ~is_flat(mean, values.var(axis=0))
         if not varies.any():
-            return [()], values[:1], np.tile(values[0], (len(self.sample), 1))
+            return _Fit([()], values[:1], np.tile(values[0], (len(self.sample), 1)), 0.0)
         centred = (values - mean) * varies
         sampled = centred[self.sample]
         targets = _components(sampled[:, varies] / values.std(axis=0)[varies])
@@ -105,32 +112,38 @@ class _Runs:
         terms, choices = self.search.choose(targets, self.folds, rounding)
         if choices is None:
             coefficients = self._least_squares(terms, centred)
-            held_out = self._matrix(terms, self.sample).T @ coefficients
+            predicted = self._matrix(terms, self.sample).T @ coefficients
+            fit = _Fit(terms, coefficients, predicted, relative_error(sampled, predicted))
         else:
-            terms, coefficients, held_out = self._average(terms, choices, sampled)
+            fit = self._average(terms, choices, sampled)
             if len(values) > len(sampled):
-                coefficients = self._least_squares(terms, centred)
-        coefficients[0] += mean
-        return terms, coefficients, held_out + mean
+                fit = fit._replace(coefficients=self._least_squares(fit.terms, centred))
+        fit.coefficients[0] += mean
+        return fit._replace(held_out=fit.held_out + mean)
 
-    def _average(
-        self, terms: list[Index], choices: list[np.ndarray], values: np.ndarray
-    ) -> tuple[list[Index], np.ndarray, np.ndarray]:
-        """The mean of the folds' fits, and each fold's predictions of the runs that it left out."""
+    def _average(self, terms: list[Index], choices: list[np.ndarray], values: np.ndarray) -> _Fit:
+        """The mean of the folds' fits.
+
+        Its squared error has two parts. What the terms cannot fit shows at the runs left out. The uncertainty
+        of the coefficients is taken from the folds' disagreement instead, which also covers the corners and
+        tails that no run has reached.
+        """
         matrix, held_out = self._matrix(terms, self.sample), np.empty_like(values)
-        coefficients = np.zeros((len(terms), values.shape[1]))
-        for used, rows in zip(self.folds, choices, strict=True):
-            training = matrix[rows] * used
-            inverse = np.linalg.inv(training @ training.T) @ training
-            fitted = inverse @ values
-            fitted += inverse @ (values - training.T @ fitted)  # regains what the normal equations lose
-            held_out[~used] = matrix[rows][:, ~used].T @ fitted
-            coefficients[rows] += fitted / len(choices)
-        errors = np.mean((held_out - values) ** 2, axis=0)
-        harm = (coefficients[1:] ** 2 / np.maximum(errors, 1e-300)).max(axis=1)
+        fits, leverage = np.zeros((len(choices), len(terms), values.shape[1])), np.empty((len(values), 1))
+        for fitted, used, rows in zip(fits, self.folds, choices, strict=True):
+            training, others = matrix[rows] * used, matrix[rows][:, ~used].T
+            inverse = np.linalg.solve(training @ training.T, training)
+            fitted[rows] = inverse @ values
+            fitted[rows] += inverse @ (values - training.T @ fitted[rows])  # regains the digits lost above
+            held_out[~used], leverage[~used, 0] = others @ fitted[rows], ((others @ inverse) ** 2).sum(axis=1)
+        coefficients = fits.mean(axis=0)
+        unfitted = np.mean((held_out - values) ** 2 / (1 + leverage), axis=0)
+        disagreement = np.median([np.sum((fitted - coefficients) ** 2) for fitted in fits])
+        error = np.sqrt((unfitted.sum() + _DISAGREEMENT * disagreement) / values.var(axis=0).sum())
+        harm = (coefficients[1:] ** 2 / np.maximum(unfitted, 1e-300)).max(axis=1)
         order = np.argsort(harm)
         kept = np.append(0, 1 + np.sort(order[np.cumsum(harm[order]) > _NEGLIGIBLE]))
-        return [terms[row] for row in kept], coefficients[kept], held_out
+        return _Fit([terms[row] for row in kept], coefficients[kept], held_out, float(error))
 
     def _least_squares(self, terms: list[Index], values: np.ndarray) -> np.ndarray:
         """On all the runs, a block at a time."""

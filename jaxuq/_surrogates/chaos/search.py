@@ -68,7 +68,7 @@ class Search:
         return int(min(max(share * self.runs, len(self.highest) + 4), ceiling, len(pool), _MOST_TERMS))
 
     def _widened(self, strength: dict[Index, float]) -> tuple[list[Index], np.ndarray]:
-        """The next candidates and their priors. `strength` is the log of each chosen term's size over noise."""
+        """New candidates and their priors. `strength` is the log of a chosen term's size over noise."""
         strength[()] = math.inf
         added = set(strength)
         for index in strength:

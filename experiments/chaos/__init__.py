@@ -1,0 +1,1 @@
+"""How accurate polynomial chaos is, and how well it knows its own error."""
