@@ -1,8 +1,8 @@
 """Counts degenerate fits on small random designs, under maximum likelihood and under the priors.
 
-A fit is degenerate if it has stopped interpolating between its runs, in one of two ways. With ranges near
-zero it is a constant with a spike at each run; with a nugget that swallows the signal it is a constant. Either
-way its predictions at new points vary by less than a tenth of what the runs do.
+A fit is degenerate if it has collapsed to a constant: with a spike at each run where its ranges are near
+zero, or without where a nugget has swallowed the signal. Either way its predictions at new points vary by
+less than a tenth of what the runs do.
 """
 
 import numpy as np
@@ -41,6 +41,7 @@ def study(method, designs, seed=0):
             {
                 "not_finite": not np.isfinite([mean, sd]).all(),
                 "degenerate": (high - low) / 2.56 < 0.1 * table["y"].std(),
+                "coverage": np.mean(np.abs(mean - truth) <= 1.96 * sd),
                 "error": np.sqrt(np.mean((mean - truth) ** 2)) / truth.std(),
             }
         )
@@ -53,7 +54,7 @@ def main(argv=None):
     for label, method in METHODS.items():
         fits = study(method, designs, args.seed)
         counts = fits[["not_finite", "degenerate"]].sum().to_dict()
-        rows.append({"method": label, "designs": designs, **counts, "median_error": fits["error"].median()})
+        rows.append({"method": label, "designs": designs, **counts, **fits[["error", "coverage"]].median()})
     write_table(pd.DataFrame(rows), args.out, "gp_robustness")
 
 

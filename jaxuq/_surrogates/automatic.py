@@ -18,7 +18,7 @@ _MOST_RUNS_BY_DOUBLING = 400
 _EXACT = 1e-7
 # Past these sizes it would keep the user waiting for minutes: of kernels times inputs times runs squared.
 _MOST_GP_WORK = 5e7
-_MOST_ADDITIVE_INPUTS = 12
+_MOST_ADDITIVE_INPUTS = 30
 
 
 class Automatic(AbstractScatteredMethod):

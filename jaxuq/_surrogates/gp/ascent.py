@@ -8,6 +8,7 @@ import numpy as np
 _MOST_STEPS = 80
 _LONGEST_STEP = 4.0
 _REMEMBERED_STEPS = 4
+_NOISE = 1e-3
 
 
 class Position(NamedTuple):
@@ -34,8 +35,9 @@ def climb(
         least, most = np.maximum(low - at.theta, -_LONGEST_STEP), np.minimum(high - at.theta, _LONGEST_STEP)
         step = _boxed_step(model + damping * np.eye(len(model)), at.gradient, least, most)
         promise = at.gradient @ step - step @ model @ step / 2
-        # The first damping is a guess, and would hide a long gentle slope.
-        if 0 <= promise < tolerance and (not 0.1 <= damping <= 30 or not step.any()):
+        # The first damping is a guess, and would hide a long gentle slope. A large one means failing steps.
+        is_flat = promise < tolerance and (damping < 0.1 or not step.any())
+        if promise >= 0 and (is_flat or (damping > 30 and promise < max(tolerance, _NOISE))):
             break
         if promise < 0:  # the box spoilt the step
             damping *= 6

@@ -46,7 +46,7 @@ def estimate(form: Form, points: np.ndarray, values: np.ndarray) -> Mode:
     """The mode for runs in the unit cube, of shape (n, k), and standardised values, of shape (n, columns)."""
     n = len(points)
     problem = _Problem(form, points, values)
-    start = problem.smooth_start()
+    start = problem.start()
     if not values.size:
         return Mode(problem.layout, start, 0.0)
     if n > _MOST_UNSTAGED:
@@ -56,8 +56,8 @@ def estimate(form: Form, points: np.ndarray, values: np.ndarray) -> Mode:
     best = problem.relax() if form.estimation.startswith("relaxed") else problem.begin(start)
     if form.estimation.endswith("joint"):
         best = problem.finish(best)
-    if form.estimation == "joint" and np.exp(-best.value / (n - 1)) / np.sqrt(n) > _POOR_FIT:
-        best = max(best, problem.finish(problem.begin(problem.rough_start())), key=lambda at: at.value)
+        if np.exp(-best.value / (n - 1)) / np.sqrt(n) > _POOR_FIT:
+            best = max(best, problem.finish(problem.begin(problem.second_start())), key=lambda at: at.value)
     return Mode(problem.layout, best.theta, problem.spent(best))
 
 
@@ -75,7 +75,8 @@ class _Problem:
         jitter = 2e-15 * max(n, 10)
         nuggets = np.log((jitter, 20) if form.nugget is None else [max(form.nugget, jitter)] * 2)
         warps, roughnesses = ((0, 0), (_OFF, _OFF)) if form.correlation == "matern" else ((-8, 8), (-25, 6))
-        self.weights = np.r_[-2.0, np.zeros(k), np.full(k * k, -2.0)][: layout.terms]
+        # At the start, all pairs together weigh about a quarter of the main effects.
+        self.weights = np.r_[-2.0, np.zeros(k), np.full(k * k, np.log(0.6 / k))][: layout.terms]
         weights = (-30, 30) if form.order else (self.weights, self.weights)
         if form.order and form.weights == "equal":
             weights = (np.r_[-_OFF, np.zeros(layout.terms - 1)],) * 2
@@ -85,9 +86,12 @@ class _Problem:
         bounds = zip(rates, warps, roughnesses, nuggets, weights, strict=True)
         self.low, self.high = (layout.pack(*bound) for bound in bounds)
 
-        # Wide normal priors hold the parameters that the classical forms lack.
-        self.centre = layout.pack(0, 0, -4, 0, self.weights)
-        sds = layout.pack(np.inf if self.is_classical else 4, 1.5, 4, np.inf, 5)
+        # Wide normal priors hold the parameters that the classical forms lack. With under ten runs for each
+        # input, a warp can bend any runs into a false fit, so they narrow towards a plain Matern kernel.
+        plenty = min(1, n / (10 * k))
+        self.centre = layout.pack(0, 0, -4 * plenty, 0, self.weights)
+        wide = 4 * plenty**0.5
+        sds = layout.pack(np.inf if self.is_classical else wide, 1.5 * plenty**2, wide, np.inf, 1.25 * wide)
         self.precision = (self.low < self.high) * (form.prior != "none") / sds**2
         self.slope = layout.pack(0, 0, 0, -_NUGGET_COST * (form.prior != "none" and form.nugget is None), 0)
 
@@ -112,13 +116,14 @@ class _Problem:
             theta, float(value) if is_finite else -np.inf, gradient, curvature + np.diag(diagonal)
         )
 
-    def smooth_start(self, log_rate: float = 0.0, log_nugget: float = -7.0) -> np.ndarray:
+    def start(self, log_rate: float = 0.0, log_nugget: float = -7.0) -> np.ndarray:
         return np.clip(self.layout.pack(log_rate, 0, -2, log_nugget, self.weights), self.low, self.high)
 
-    def rough_start(self) -> np.ndarray:
-        """Ranges of a few times the spacing of the runs, and next to no nugget."""
+    def second_start(self) -> np.ndarray:
+        """Short ranges, to find oscillations; or long ones, where the runs are too sparse to show any."""
         n, k = self.points.shape
-        return self.smooth_start(max(0.7, np.log(n ** (1 / k) / 4)), -20)
+        levels = n ** (1 / k)
+        return self.start(max(0.7, np.log(levels / 4)) if levels > 1.6 else -1.5, -20)
 
     def begin(self, theta: np.ndarray) -> Position:
         """The objective at `theta`, with the least nugget raised until the matrix can be factorised."""
@@ -141,7 +146,7 @@ class _Problem:
             self.layout.pack(inputs, inputs, inputs, -1, np.r_[0, inputs, side][: self.layout.terms])
             for side in (first, second)
         ]
-        at = self.begin(self.smooth_start(log_nugget=-2.0))
+        at = self.begin(self.start(log_nugget=-2.0))
         for _ in range(_RELAXED_ROUNDS if self.form.estimation == "relaxed" else 2):
             before = at.value
             for turn in range(k):
