@@ -34,11 +34,6 @@ def changed(index: Index, dimension: int, step: int) -> Index:
     return (*index, (dimension, step))
 
 
-def parents(index: Index) -> list[Index]:
-    """The indices that are one lower in one dimension."""
-    return [changed(index, dimension, -1) for dimension, _ in index]
-
-
 def combination(indices: Iterable[Index]) -> dict[Index, int]:
     """The nonzero Smolyak coefficients of a set that holds the parents of all its members."""
     coefficients = dict.fromkeys(indices, 1)

@@ -82,7 +82,12 @@ class Rule:
     def _projector(self, stage: int) -> np.ndarray:
         """The matrix from values at the nodes to coefficients. Its first row holds the weights."""
         nodes, wanted = self.nodes(stage), self.stages[stage]
-        table = self.polynomials.table(nodes, wanted.degree)
+        with np.errstate(all="ignore"):
+            table = self.polynomials.table(nodes, wanted.degree)
+        if not np.isfinite(table).all():
+            raise InputError(
+                f"Polynomials of degree {wanted.degree} overflow for {self.distribution}. Use fewer nodes."
+            )
         # Dividing each node's column by its length tames the huge values of polynomials in the tails.
         lengths = np.hypot.reduce(table, axis=0)
         if not self.family.nested:

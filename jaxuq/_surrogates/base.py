@@ -172,7 +172,7 @@ class AbstractSurrogate(eqx.Module):
         return self is other
 
     def __repr__(self) -> str:
-        inputs = ", ".join(self.inputs)
+        inputs = ", ".join(self.inputs) if len(self.inputs) <= 10 else f"{len(self.inputs)} inputs"
         return f"<{type(self).__name__} of ({inputs}): {self.model_runs} runs, error {self.error:.2g}>"
 
     def _deviations(self) -> tuple[Outputs, np.ndarray, Outputs]:

@@ -16,6 +16,8 @@ _HIGHEST_DEGREE = 100
 _INHERITED = 0.03
 # No term is this small by chance, so its children are not expected either.
 _ABSENT = 1e-13
+# An error this many times the size of all the expected terms lies where they do not lead.
+_UNEXPLAINED = 30
 
 
 class Interpolant:
@@ -70,17 +72,17 @@ class Interpolant:
                 if child not in self.frontier and (expected := self._expected(child)) is not None:
                     self.frontier[child] = expected
 
-    def next_batch(self, count: int, error: float) -> list[Index]:
+    def next_batch(self, most: int, error: float) -> list[Index]:
         """The most promising indices; or, if they cannot account for the error, in part the lowest ones."""
         ranked = sorted(self.frontier, key=self.frontier.__getitem__, reverse=True)
-        promised = np.linalg.norm(np.exp(list(self.frontier.values())))
-        trusted = count if error < 3 * promised else count // 2
-        lowest = (
-            sorted(ranked[trusted:], key=lambda index: sum(value for _, value in index))
-            if trusted < count
-            else []
-        )
-        return ranked[:trusted] + lowest[: count - trusted]
+        if error < _UNEXPLAINED * np.linalg.norm(np.exp(list(self.frontier.values()))):
+            # Those far behind the best wait, since the best one's children may overtake them.
+            cut = self.frontier[ranked[0]] - 1
+            return [
+                index for i, index in enumerate(ranked[:most]) if i <= most // 5 or self.frontier[index] > cut
+            ]
+        lowest = sorted(ranked[most // 2 :], key=lambda index: sum(value for _, value in index))
+        return ranked[: most // 2] + lowest[: most - most // 2]
 
     def orthonormal(self, count: int) -> tuple[np.ndarray, np.ndarray]:
         """The codes and the orthonormal coefficients of the first `count` terms, one input at a time."""
@@ -99,13 +101,14 @@ class Interpolant:
         return codes, coefficients
 
     def _expected(self, index: Index) -> float | None:
-        """The geometric mean of its parents' sizes, if it may join."""
-        total = 0.0
+        """The size of its smallest parent, halved for each further input; None if it lacks a parent."""
+        smallest = math.inf
         for dimension, value in index:
-            if value > _HIGHEST_DEGREE or (parent := indices.changed(index, dimension, -1)) not in self.worth:
+            parent = indices.changed(index, dimension, -1)
+            if value > _HIGHEST_DEGREE or parent not in self.worth:
                 return None
-            total += self.worth[parent]
-        return total / len(index)
+            smallest = min(smallest, self.worth[parent])
+        return smallest - math.log(2) * (len(index) - 1)
 
     def _sum(self, standardised: np.ndarray, start: int) -> np.ndarray:
         terms = Terms(indices.to_codes(self.members[start:]), len(self.nodes))

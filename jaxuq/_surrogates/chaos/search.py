@@ -1,5 +1,6 @@
 """Finds the terms that a regression should consider, without listing all those of a high degree."""
 
+import functools
 import math
 from collections.abc import Callable
 
@@ -14,11 +15,14 @@ _MOST_TERMS = 500
 _FIRST_CANDIDATES = 500
 _MOST_PAIRS = 6000
 _MOST_ROUNDS = 12
+_AFFORDABLE = 200_000  # candidates times runs
 # The terms allowed, as a share of the runs: in the first rounds, which only scout, and for the folds.
 _SCOUTING_SHARES = (0.15, 0.3, 0.45)
 _FINAL_SHARE = 0.62
 # Further rounds follow for as long as each cuts the squared error to this share.
 _PROGRESS = 0.15
+# A parent that is e to this power times the noise makes its child as promising as can be.
+_FULL_STRENGTH = 5.0
 
 
 class Search:
@@ -58,6 +62,12 @@ class Search:
             if round_ + 1 >= len(_SCOUTING_SHARES) and error > _PROGRESS * previous:
                 break
             previous = error
+        if candidates.size > _AFFORDABLE:  # the folds cost most, so they see only the likelier candidates
+            simplest, kept = 2 * len(self.highest) + self.runs // 2, set(terms)
+            likely = [
+                row for row, index in enumerate(pool) if priors[row] > 1 or row < simplest or index in kept
+            ]
+            pool, candidates, priors = [pool[row] for row in likely], candidates[likely], priors[likely]
         most = self._allowed(_FINAL_SHARE, folds.sum(axis=1).min() - 1, pool)
         choices, _ = select(candidates, targets, priors, 1.0 * folds, most, exact)
         union = np.unique(np.concatenate(choices))
@@ -87,15 +97,22 @@ class Search:
 
 def _prior(index: Index, strength: dict[Index, float]) -> float:
     """A term is as promising as its weakest parent. Its own size is left out, or the folds would learn it."""
-    weakest = 5.0
-    for dimension, degree in index:
-        parent = strength.get(indices.changed(index, dimension, -1), 0.0)
-        if degree > 1 and parent < weakest:
-            parent = max(parent, strength.get(indices.changed(index, dimension, -2), 0.0) / 2)
-        if (weakest := min(weakest, parent)) == 0:
+    weakest = _FULL_STRENGTH
+    for parent, grandparent in _ancestors(index):
+        weakest = min(weakest, max(strength.get(parent, 0.0), strength.get(grandparent, 0.0) / 2))
+        if not weakest:
             break
     return math.exp(0.8 * weakest) * 0.93 ** _complexity(index)
 
 
+@functools.lru_cache(2**15)
+def _ancestors(index: Index) -> list[tuple[Index, Index]]:
+    """Along each axis, the terms one and two degrees lower. At degree 1 both are the parent."""
+    return [
+        (indices.changed(index, i, -1), indices.changed(index, i, -min(degree, 2))) for i, degree in index
+    ]
+
+
+@functools.lru_cache(2**15)
 def _complexity(index: Index) -> float:
     return sum(degree + 0.3 for _, degree in index)
