@@ -62,11 +62,10 @@ def _from_logits(logits, xp):
 
 
 def random_walk(setting, surrogate, steps, options, name):
-    """Run about `steps` Metropolis-Hastings steps, warm-up included, and write the figure and the table."""
+    """Run `steps` Metropolis-Hastings steps after the warm-up, and write the figure and the table."""
     started = time.perf_counter()
-    likelihood, sampler = Likelihood(setting, surrogate), uq.RandomWalk()
-    draws = steps // _CHAINS - sampler.warmup_steps(len(PRIORS))
-    posterior = likelihood.sample(sampler, draws=draws, chains=_CHAINS, seed=options.seed)
+    likelihood = Likelihood(setting, surrogate)
+    posterior = likelihood.sample(uq.RandomWalk(), draws=steps // _CHAINS, chains=_CHAINS, seed=options.seed)
     seconds = time.perf_counter() - started
 
     exact = exact_posterior(setting)

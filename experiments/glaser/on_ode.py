@@ -11,7 +11,7 @@ def main(argv=None):
     setting = load_setting(options)
     if options.quick:
         setting = dataclasses.replace(setting, speed=setting.speed[:5])
-    return random_walk(setting, None, 10_000, options, "glaser_ode")
+    return random_walk(setting, None, 4_000 if options.quick else 10_000, options, "glaser_ode")
 
 
 if __name__ == "__main__":

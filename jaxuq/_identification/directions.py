@@ -29,6 +29,9 @@ class Directions:
         noise = max(1.0, _SOLVER_ERROR * point.signal) if predictions.is_solved else 1.0
         cancelling = self.values < _CANCELLING * apart
         self.weak = self.null | (noise > self.values * np.where(cancelling, _WEAK_IF_CANCELLING, _WEAK))
+        # One with next to no effect drifts far on noise, and so looks large. It is judged by its start.
+        start = np.abs(point.problem.start)
+        self._adrift = np.where(start > 0, np.maximum(10 * start, np.abs(point.x) / 3), np.inf)[chosen]
         self.sd = np.where(self.null, np.inf, noise / self.values)
 
     def spreads(self) -> np.ndarray:
@@ -44,10 +47,10 @@ class Directions:
         return covariance
 
     def undetermined(self) -> np.ndarray:
-        """Which parameters the weak directions move by over 10% of their size, and more than the rest do."""
+        """Which parameters the weak directions move by over 10% of their size, and more than the rest."""
         shares = np.where(np.abs(self.vectors) > 1e-6, np.abs(self.vectors) * self.sd[:, None], 0)
         weak, strong = (np.linalg.norm(shares[rows], axis=0) for rows in (self.weak, ~self.weak))
-        return weak > np.maximum(0.1, strong)
+        return (weak > np.maximum(0.1, strong)) | (np.hypot(weak, strong) * self.size > self._adrift)
 
     def combinations(self) -> np.ndarray:
         """Changes that leave the fit as it is: a row for each weak direction, with few parameters in it."""

@@ -125,13 +125,11 @@ class Estimate:
         }
 
     def _findings(self, misfit: dict[str, float]) -> list[str]:
-        findings = []
-        for combination in self.combinations:
-            changes = ", ".join(f"{name} {change:+.3g}" for name, change in combination.items())
-            single = f"{next(iter(combination))} has too little effect on these data to be determined."
-            findings.append(
-                single if len(combination) == 1 else f"The data barely notice a joint change of {changes}."
-            )
+        joint = [combination for combination in self.combinations if len(combination) > 1]
+        changes = [", ".join(f"{name} {change:+.3g}" for name, change in c.items()) for c in joint]
+        findings = [f"The data barely notice a joint change of {change}." for change in changes]
+        alone = [name for name in self.undetermined if not any(name in c for c in joint)]
+        findings += [f"{name} has too little effect on these data to be determined." for name in alone]
         findings += [f"{name} is on a bound, which its sd takes no account of." for name in self.at_bound]
         for name, noise in self.noise.items():
             if np.isnan(noise):

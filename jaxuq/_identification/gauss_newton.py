@@ -11,10 +11,11 @@ from .directions import Directions
 from .problem import Point
 
 # Gains are falls in the squared residual, in units of the noise variance: a gain g is a step of sqrt(g) sds.
-_FINISHED, _FINISHED_IF_COSTLY = 1e-18, 1e-9
+_FINISHED, _FINISHED_IF_COSTLY = 1e-18, 1e-11
 _FIRST_RADIUS = 0.1
 _FLAT = 1e-3
-_GOOD_ENOUGH = 1.0
+# Where no step helps, as at a kink, a fit may end within one sd. One that only ran out of steps may not.
+_GOOD_ENOUGH, _GOOD_ENOUGH_IF_MOVING = 1.0, 1e-4
 _CHANCE = 20.0  # what noise alone may promise along the undetermined directions
 
 
@@ -25,10 +26,8 @@ class Fit(NamedTuple):
 
 def descend(point: Point, max_steps: int) -> Fit:
     """The nearest minimum. The noise that is unknown is estimated afresh at each step."""
-    point = _iterate(point, max_steps)
-    if not _has_converged(point):
-        point = _iterate(_sweep(point), max_steps)
-    return Fit(point, _has_converged(point))
+    fit = _iterate(point, max_steps)
+    return fit if fit.converged else _iterate(_sweep(fit.point), max_steps)
 
 
 def _sweep(point: Point) -> Point:
@@ -43,32 +42,47 @@ def _sweep(point: Point) -> Point:
     return point
 
 
-def _iterate(point: Point, max_steps: int) -> Point:
-    # The trust region is in units of each parameter's size, so one with little effect cannot leap away.
+def _iterate(point: Point, max_steps: int) -> Fit:
     is_cheap, radius = point.problem.predictions.is_cheap, _FIRST_RADIUS
-    gain, frozen = _gain(point, patient=is_cheap)
+    finished = _FINISHED if is_cheap else _FINISHED_IF_COSTLY
+    (gain, frozen), rejections = _gain(point, patient=is_cheap), 0
     for _ in range(max_steps):
-        if gain <= (_FINISHED if is_cheap else _FINISHED_IF_COSTLY) * _variance(point):
+        if gain <= finished * _variance(point):
             break
-        scale, (matrix, residual) = 1 / point.size, point.linear
-        x = _bounded_step(point, scale, radius, frozen)
-        moved, change = np.linalg.norm(scale * (x - point.x)), matrix @ (x - point.x)
+        matrix, residual = point.linear
+        x = _bounded_step(point, residual, radius, frozen)
+        moved, change = np.linalg.norm((x - point.x) / point.size), matrix @ (x - point.x)
         promised = change @ (2 * residual - change)
         if moved < 1e-15 or not promised > 1e-4 * min(gain, 1e-4 * _variance(point)):
             break
         trial = Point(point.problem, x)
-        achieved = point.squares - np.sum((trial.residual * trial.sd / point.sd) ** 2)
-        ratio = achieved / promised if np.isfinite(achieved) else -1.0
+        fall = _fall(point, trial)
+        if -np.inf < fall < 0.75 * promised:
+            # Aiming off by what the linear model missed bends the step along a curved valley.
+            missed = trial.residual * trial.sd / point.sd - point.residual + point.jacobian @ (x - point.x)
+            aim = residual + np.linalg.lstsq((matrix * point.size).T, missed @ point.jacobian * point.size)[0]
+            bent = Point(point.problem, _bounded_step(point, aim, radius, frozen))
+            trial, fall = (bent, _fall(point, bent)) if _fall(point, bent) > fall else (trial, fall)
+        ratio = fall / promised
         # Very near the minimum, rounding and a solver's error hide the fall, but the slopes still show it.
-        is_hidden = ratio < 0.25 and max(gain, abs(achieved)) < 1e-2 * _variance(point)
+        is_hidden = ratio < 0.25 and max(gain, abs(fall)) < 1e-2 * _variance(point)
         if is_hidden and trial.is_usable and _gain(trial, patient=is_cheap)[0] < 0.5 * gain:
             ratio = 0.5
         if ratio > 1e-4 and trial.is_usable:
             radius = 0.5 * moved if ratio < 0.25 else max(radius, 2 * moved) if ratio > 0.75 else radius
-            point, (gain, frozen) = trial, _gain(trial, patient=is_cheap)
+            point, (gain, frozen), rejections = trial, _gain(trial, patient=is_cheap), 0
         else:
-            radius = 0.25 * moved
-    return point
+            radius, rejections = 0.25 * moved, rejections + 1
+            if not is_cheap and rejections >= 2 and gain < 1e-2 * _variance(point):
+                break  # what is left is the model's own noise, and not worth more runs
+    else:
+        return Fit(point, _has_converged(point, _GOOD_ENOUGH_IF_MOVING))
+    return Fit(point, _has_converged(point, min(_GOOD_ENOUGH, 0.01 * len(point.residual))))
+
+
+def _fall(point: Point, trial: Point) -> float:
+    fall = point.squares - np.sum((trial.residual * trial.sd / point.sd) ** 2)
+    return fall if np.isfinite(fall) else -np.inf
 
 
 def _variance(point: Point) -> float:
@@ -86,15 +100,16 @@ def _gain(point: Point, *, patient: bool) -> tuple[float, np.ndarray]:
     return directions.gains[used].sum(), directions.vectors[~used] / directions.size
 
 
-def _bounded_step(point: Point, scale: np.ndarray, radius: float, frozen: np.ndarray) -> np.ndarray:
+def _bounded_step(point: Point, residual: np.ndarray, radius: float, frozen: np.ndarray) -> np.ndarray:
     """The end of the damped step. Each parameter that meets a bound stops there, and the others go on."""
-    (matrix, residual), low, high = point.linear, point.problem.low, point.problem.high
+    # The trust region is in units of each parameter's size, so one with little effect cannot leap away.
+    matrix, size, low, high = point.linear[0], point.size, point.problem.low, point.problem.high
     x, free = point.x.copy(), point.free.copy()
     rules = np.zeros((len(frozen), len(x)))
     rules[:, free] = frozen
     while free.any():
         step = np.zeros_like(x)
-        basis = np.linalg.svd(rules[:, free] / scale[free])[2][len(rules) :].T / scale[free, None]
+        basis = np.linalg.svd(rules[:, free] * size[free])[2][len(rules) :].T * size[free, None]
         step[free] = basis @ _damped(matrix[:, free] @ basis, residual - matrix @ (x - point.x), radius)
         ends = np.where(step > 0, high, low)
         room = np.where(step != 0, (ends - x) / step, np.inf)
@@ -119,13 +134,12 @@ def _damped(matrix: np.ndarray, residual: np.ndarray, radius: float) -> np.ndarr
     return step @ right[kept]
 
 
-def _has_converged(point: Point) -> bool:
-    """Whether a full step would not matter: it is under one sd, or lost in the model's own error."""
+def _has_converged(point: Point, good_enough: float) -> bool:
+    """Whether a full step would not matter: its gain is small, or lost in the model's own error."""
     predictions = point.problem.predictions
     gain, _ = _gain(point, patient=False)
     accuracy = 1e-5 if predictions.is_solved else 1e-12
     lost = np.sum((accuracy * point.problem.magnitude / point.sd) ** 2)
-    good_enough = min(_GOOD_ENOUGH, 0.01 * len(point.residual)) * _variance(point)
     # On a plateau, where no parameter acts any more, there is nothing to gain either.
     is_flat = np.all(point.influence * point.size < _FLAT)
-    return bool(gain <= max(good_enough, lost) and not (is_flat and point.squares > lost))
+    return bool(gain <= max(good_enough * _variance(point), lost) and not (is_flat and point.squares > lost))

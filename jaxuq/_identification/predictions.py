@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import logging
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -20,6 +21,7 @@ _MAX_CELLS_IF_CHEAP = 20_000
 _STEP, _STEP_CHANGE, _STEP_RANGE = 1e-4, 30.0, (1e-8, 0.1)
 # A difference is trusted when the two sides agree to this share: else it meets rounding, noise or curvature.
 _AGREEMENT = 0.02
+_CALLBACK_LOG = logging.getLogger(jax.pure_callback.__module__)
 
 
 class Evaluation(NamedTuple):
@@ -80,14 +82,18 @@ class Predictions:
     def _evaluate(self, point: np.ndarray) -> tuple[np.ndarray, np.ndarray | None]:
         if not self.model.is_black_box:  # which counts its own
             self.model.runs += self._calls
+        # A failed trial is only a rejected step, so JAX need not log its traceback.
+        _CALLBACK_LOG.addFilter(_silence)
         try:
             result = _with_jacobian(point, self.functions, self.batches, self.names, self.outputs, self._mode)
             values, slopes = (None if a is None else np.asarray(a).take(self._cells, -1) for a in result)
-        except jax.errors.JaxRuntimeError as error:
+        except (jax.errors.JaxRuntimeError, ValueError) as error:  # a check in the model, such as Diffrax's
             if self.model.is_black_box:  # its failed runs are NaN, so this is something else
                 raise
             self.error = error
             return np.full(len(self._cells), np.nan), None
+        finally:
+            _CALLBACK_LOG.removeFilter(_silence)
         return np.asarray(values), slopes
 
     def _values(self, points: np.ndarray) -> np.ndarray:
@@ -122,6 +128,10 @@ class Predictions:
             kept = todo[better]
             slopes[kept], doubt[kept], self._steps[kept] = slope[better], ratio[better], trial[kept]
         return slopes
+
+
+def _silence(record: logging.LogRecord) -> bool:
+    return False
 
 
 @functools.lru_cache(maxsize=128)

@@ -70,7 +70,7 @@ def test_the_quadrature_gives_the_reference_posterior(data):
 def test_the_chain_on_the_ode(run):
     table, cost = run(on_ode)
     assert_exact(table)
-    assert 5 * 10_000 <= cost["evaluations in the chains"] < cost["ODE solves"]
+    assert 5 * 4_000 <= cost["evaluations in the chains"] < cost["ODE solves"]
 
 
 def test_the_chain_on_the_surrogate(run, data):

@@ -1,4 +1,5 @@
 import diffrax
+import equinox
 import jax.numpy as jnp
 import numpy as np
 import optax
@@ -92,6 +93,29 @@ def test_a_product_is_reported_as_a_combination():
 def test_a_parameter_that_is_zero_is_still_determined(start):
     estimate = uq.identify(line, {"x": X, "y": 3 * X}, start={"a": start, "b": 1}, noise={"y": 0.1})
     assert estimate.values["a"] == pytest.approx(0, abs=1e-12) and estimate.undetermined == []
+
+
+def test_a_parameter_with_next_to_no_effect_is_undetermined_wherever_noise_takes_it():
+    estimate = uq.identify(lambda x, a, b, c: line(x + 1e-7 * c * x**2, a, b), LINE, dict.fromkeys("abc", 1))
+    assert estimate.undetermined == ["c"] and abs(estimate.values["c"]) > 1000
+
+
+def test_a_trial_at_which_the_model_raises_is_only_rejected(reference, caplog):
+    def model(x, a, k):
+        return decay(x, a, equinox.error_if(k, (k < 0.69) | (k > 1.05), "out of range"))
+
+    np.testing.assert_allclose(values(uq.identify(model, DECAY, {"a": 1, "k": 1})), reference[0], rtol=1e-7)
+    assert not caplog.records
+    with pytest.raises(uq.ModelError, match="out of range"):
+        uq.identify(model, DECAY, {"a": 1, "k": -1})
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_a_saturation_that_the_data_never_reach_leaves_only_a_ratio(seed):
+    data = {"x": X, "y": 2e3 * X / (1e3 + X) + np.random.default_rng(seed).normal(0, 0.05, 30)}
+    estimate = uq.identify(lambda x, v, k: {"y": v * x / (k + x)}, data, {"v": 100, "k": 100})
+    assert estimate.undetermined == ["v", "k"]
+    assert estimate.values["v"] / estimate.values["k"] == pytest.approx(2, rel=0.02)
 
 
 def test_known_noise_by_row_gives_weighted_least_squares():
