@@ -65,8 +65,8 @@ def draw(medians):
             indices.loglog(rows["runs"], rows["index_error"], f"C{i}.-")
         errors.set_title(name)
         indices.set_xlabel("model runs")
-    panels[0, 0].set_ylabel("true (line) and estimated (dots) error")
-    panels[1, 0].set_ylabel("largest error of a Sobol index")
+    panels[0, 0].set_ylabel("true error (line)\nand its estimate (dots)")
+    panels[1, 0].set_ylabel("largest error\nof a Sobol index")
     figure.legend(
         *panels[0, 0].get_legend_handles_labels(), loc="outside upper center", ncols=3, frameon=False
     )

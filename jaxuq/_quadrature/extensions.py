@@ -34,7 +34,7 @@ def _orthogonal_factor(q: np.ndarray, degree: int, moments: list[Decimal]) -> np
     weighted = [q @ moments[k + 1 : k + 1 + len(q)] for k in range(2 * degree)]
     system = np.array([weighted[k : k + degree + 1] for k in range(degree)])
     for k in range(degree):
-        pivot = k + np.argmax(np.abs(system[k:, k]))
+        pivot = k + int(np.argmax(np.abs(system[k:, k])))
         system[[k, pivot]] = system[[pivot, k]]
         system[k, k:] /= system[k, k]
         system[k + 1 :, k:] -= np.outer(system[k + 1 :, k], system[k, k:])

@@ -14,7 +14,7 @@ from . import indices
 from .indices import BASE
 from .rules import Rule
 
-MOST_NODES = 3_000_000
+MOST_NODES = 1_000_000
 MOST_COORDINATES = 200_000_000
 _FINEST_BUDGET = 720_720  # divisible by every level up to 16
 
@@ -165,6 +165,7 @@ class Grid:
                     used[dimension].add(stage)
         axes = []
         for rule, stages in zip(self.rules, used, strict=True):
+            rule.projector(max(stages))  # if it overflows, that shows before any run is spent
             seen: dict[float, int] = {}
             places = {
                 s: np.array([seen.setdefault(x, len(seen)) for x in rule.nodes(s)]) for s in sorted(stages)

@@ -146,7 +146,8 @@ def _genz_keister(_: AbstractDistribution, polynomials: Polynomials, size: int) 
 
     order: list[float] = []
     for added in added_nodes((1, 3, 9, 19, 35), normal=True):
-        kept, left_out = list(added), []
+        kept = list(added)
+        left_out: list[float] = []
         while len(kept) > 1 and 2 * (len(order) + len(kept)) - 1 in _GENZ_KEISTER:
             drop = min(kept, key=lambda node: weight_sum(order + [x for x in kept if x != node]))
             kept.remove(drop)

@@ -8,6 +8,7 @@ import numpy as np
 
 from .._distributions.copula import Joint
 from .._distributions.records import from_record, to_record
+from .._runtime.arrays import Array
 
 if TYPE_CHECKING:
     import xarray as xr
@@ -42,7 +43,7 @@ class Record:
         return cls(runs=len(values), errors=errors, held_out=held_out)
 
 
-def is_flat(mean: np.ndarray, variance: np.ndarray) -> np.ndarray:
+def is_flat(mean: Array, variance: Array) -> np.ndarray:
     """Whether a value varies by no more than rounding."""
     return np.sqrt(np.abs(variance)) <= _FLAT * np.abs(mean)
 

@@ -18,14 +18,14 @@ def shares(
 ) -> np.ndarray:
     """Partial variances over the whole, shaped (part, element) if `each` and otherwise pooled to (part,)."""
     varies = ~is_flat(mean, variance).ravel()
-    if not varies.any():
-        warnings.warn(f"{name!r} does not vary, so its Sobol indices are undefined (NaN).", stacklevel=2)
-    elif error > _DOUBTFUL_ERROR:
+    if error > _DOUBTFUL_ERROR:
         warnings.warn(
             f"The surrogate's error for {name!r} is {error:.2g} of its spread, so these Sobol indices say "
             "little about the model. Fit it with more runs.",
             stacklevel=2,
         )
+    elif not varies.any():
+        warnings.warn(f"{name!r} does not vary, so its Sobol indices are undefined (NaN).", stacklevel=2)
     parts, variance = parts.reshape(len(parts), -1) * varies, np.ravel(variance) * varies
     with np.errstate(invalid="ignore"):
         return parts / variance if each else parts.sum(axis=1) / variance.sum()

@@ -118,6 +118,7 @@ def test_the_numerical_basis_finds_the_classical_ones(ours, theirs):
         (copies(UNIFORM, 10), 10, "clenshaw-curtis", "25,370,753 nodes.*AdaptiveProjection"),
         (copies(UNIFORM, 100), 50, "gauss", "nodes, and the limit"),
         ({"x": UNIFORM}, 30, "clenshaw-curtis", "nodes"),
+        ({"x": uq.Gamma(2, 1)}, 500, "gauss", "overflow"),
         ({"x": NORMAL}, 2, "clenshaw-curtis", "bounded input, and 'x'"),
         ({"x": NORMAL}, 2, "gauss-patterson", "uniform input"),
         ({"x": UNIFORM}, 2, "genz-keister", "normal"),

@@ -127,8 +127,8 @@ class PolynomialChaos(AbstractSurrogate):
             scored = distribution if group.attrs["coordinate"] == "score" else None
             families.append(Polynomials(shift, scale, diagonal, off, group.attrs["coordinate"], scored))
         groups = [tree[f"output_{i}"] for i in range(sum(key.startswith("output_") for key in tree.children))]
-        coefficients = {group.attrs["name"]: group["coefficients"].values for group in groups}
-        return cls.of(inputs, families, tree["codes"].values, coefficients, record)
+        coefficients = {group.attrs["name"]: np.asarray(group["coefficients"]) for group in groups}
+        return cls.of(inputs, families, np.asarray(tree["codes"]), coefficients, record)
 
     @property
     def _is_small(self) -> bool:

@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 
 import equinox as eqx
+import numpy as np
 
 from ..._distributions.copula import Joint
 from ..._models.model import Model
@@ -11,6 +12,8 @@ from ..._runtime.errors import whole_number
 from ..base import AbstractMethod, Inputs
 from ..record import Record
 from .expansion import PolynomialChaos, as_columns, from_columns
+
+_MOST_VALUES = 2**19
 
 
 class Projection(AbstractMethod):
@@ -37,7 +40,10 @@ class Projection(AbstractMethod):
         grid = Grid(Joint.of(inputs), self.order, self.rule, self.tensor, word="order")
         outputs = model.run(grid.nodes())
         values = as_columns(outputs)
-        codes, coefficients = grid.project(values)
+        # A long series goes in slices, because the tensors hold each value several times.
+        slices = np.array_split(values, min(values.shape[1], 1 + values.size // _MOST_VALUES), axis=1)
+        results = [grid.project(part) for part in slices]
+        codes, coefficients = results[0][0], np.hstack([part for _, part in results])
         families = [rule.polynomials for rule in grid.rules]
         return PolynomialChaos.of(
             inputs, families, codes, from_columns(coefficients, outputs), Record(runs=len(values))

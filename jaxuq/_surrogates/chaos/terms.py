@@ -1,13 +1,19 @@
 """The terms of an expansion, and two ways to evaluate them."""
 
 import functools
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from typing import Protocol
 
 import numpy as np
 
 from ..._quadrature.indices import BASE, to_dense
-from ..._quadrature.polynomials import Polynomials
 from ..._runtime.arrays import Array
+
+
+class Tabulates(Protocol):
+    """One input's polynomials."""
+
+    def table(self, t: np.ndarray, degree: int) -> np.ndarray: ...
 
 
 class Terms:
@@ -39,7 +45,7 @@ class Terms:
         starts = np.cumsum(self.highest + 1) - self.highest - 1
         return starts[self.codes // BASE] + self.codes % BASE
 
-    def matrix(self, families: Sequence[Polynomials], standardised: Sequence[np.ndarray]) -> np.ndarray:
+    def matrix(self, families: Sequence[Tabulates], standardised: Iterable[np.ndarray]) -> np.ndarray:
         """A row per term and a column per point, in NumPy."""
         triples = zip(families, standardised, self.highest, strict=True)
         table = np.concatenate([family.table(t, degree) for family, t, degree in triples])
