@@ -182,6 +182,12 @@ def test_a_cut_design_is_checked_off_the_cuts():
         uq.fit(design | {"y": model(**design)}, CUBE, uq.AdditiveGP())
 
 
+def test_defaults_stay_tame_between_the_levels_of_a_grid():
+    problem = PROBLEMS["friedman"]
+    gp = uq.fit(problem.model, problem.inputs, uq.AdditiveGP(design=uq.cut_design(problem.inputs, 5)))
+    assert problem.true_error(gp, 1000) < 0.02
+
+
 def test_papers_form_survives_a_singular_design():
     design = uq.cut_design(CUBE, corners=True)
     gp = uq.fit(lambda a, b, c: a * b + c + a * b * c / 10, CUBE, uq.AdditiveGP.paper(design=design))

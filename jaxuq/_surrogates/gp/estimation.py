@@ -17,6 +17,7 @@ _NUGGET_COST = 0.25
 # A fit whose typical one-step-ahead error is this share of the output's sd may be a false mode.
 _POOR_FIT = 0.1
 _RELAXED_ROUNDS = 20
+_LEAST_LEVELS = 8
 _OFF = 50.0  # a logit or a log weight that is as good as infinite
 
 _compiled_likelihood = jax.jit(log_likelihood, static_argnums=0)
@@ -72,16 +73,21 @@ class _Problem:
         self.is_classical = form.correlation == "matern" and (form.order == 0 or form.weights == "equal")
         self.tolerance = 1e-8 if self.is_classical else np.clip((n / 400) ** 2, 0.03, 10)
 
+        levels = np.array([len(np.unique(column)) for column in points.T])
+        # A coarse grid shows nothing between its levels, where freely fitted shapes and weights then go wild.
+        is_coarse = levels.max() < min(_LEAST_LEVELS, n / 2) and k > 1
+        is_plain = form.correlation == "matern" or is_coarse
         jitter = 2e-15 * max(n, 10)
         nuggets = np.log((jitter, 20) if form.nugget is None else [max(form.nugget, jitter)] * 2)
-        warps, roughnesses = ((0, 0), (_OFF, _OFF)) if form.correlation == "matern" else ((-8, 8), (-25, 6))
+        warps, roughnesses = ((0, 0), (_OFF, _OFF)) if is_plain else ((-8, 8), (-25, 6))
         # At the start, all pairs together weigh about a quarter of the main effects.
         self.weights = np.r_[-2.0, np.zeros(k), np.full(k * k, np.log(0.6 / k))][: layout.terms]
         weights = (-30, 30) if form.order else (self.weights, self.weights)
         if form.order and form.weights == "equal":
             weights = (np.r_[-_OFF, np.zeros(layout.terms - 1)],) * 2
+        elif form.order and is_coarse:
+            weights = tuple(np.r_[product, np.zeros(layout.terms - 1)] for product in (-30, 30))
         # Once a range is far below the spacing of its levels, nothing has a slope that would bring it back.
-        levels = np.array([len(np.unique(column)) for column in points.T])
         rates = (-9, np.log(20 * n if form.prior == "none" else 2 * levels))
         bounds = zip(rates, warps, roughnesses, nuggets, weights, strict=True)
         self.low, self.high = (layout.pack(*bound) for bound in bounds)
