@@ -5,9 +5,9 @@ import os
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-import jax
 import numpy as np
 
+from .._models.model import stopped_compiled_code
 from .._posterior.posterior import SAMPLER_ADVICE
 from .._runtime.errors import ModelError, UnreliableResult, whole_number
 from .._samplers.base import AbstractSampler
@@ -82,7 +82,9 @@ def calibrate(
             f"max_runs={max_runs} is too few: it ended after {problem.model.runs:,} runs, before there was a "
             "checked posterior. Raise it."
         ) from None
-    except jax.errors.JaxRuntimeError as error:
+    except Exception as error:
+        if not stopped_compiled_code(error):
+            raise
         raise _model_error(problem, error) from None
     if check and trouble:
         raise UnreliableResult(f"The posterior cannot be trusted: {trouble}.", result)
@@ -92,12 +94,13 @@ def calibrate(
 def _solve(
     problem: Problem, surrogate: Any, budget: float, options: Options
 ) -> tuple[CalibrationResult, str]:
-    survey = survey_problem(problem, surrogate, budget, options)
+    is_delayed = isinstance(options.sampler, DelayedAcceptance)
+    # Under delayed acceptance a poor surrogate costs speed and not accuracy, so it is no reason to refuse.
+    survey = survey_problem(problem, surrogate, budget, options, only_screens=is_delayed)
     trouble = survey.trouble or (findings.gross_misfit(survey) if survey.fit.is_gross else "")
     if trouble and options.check:
         run = _without_chains(survey, trouble)
     else:
-        is_delayed = isinstance(options.sampler, DelayedAcceptance)
         run = sample(
             survey, options, true_likelihood(problem, budget).like(survey.likelihood) if is_delayed else None
         )

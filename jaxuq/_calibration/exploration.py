@@ -17,12 +17,13 @@ from .._samplers.modes import MAX_DENSE, Modes, climb
 from .._samplers.options import Options
 from .._samplers.target import Target
 from .fit_quality import Fit, judge_fit
-from .likelihood.accuracy import MAX_PEAKS, TooManyPeaks, anchor, choose_rule
+from .likelihood.accuracy import TooManyPeaks, anchor, choose_rule
 from .likelihood.densities import Joint
 from .likelihood.evaluation import Likelihood
 from .likelihood.expansion import Expansion, expand
 
 _MAX_ANCHORED_MODES = 4
+_FIRST_WIDTH = 0.03  # of the prior's; narrow, so that a climber does not step over the peak that it is on
 # Below this cost of one exact value, an expansion saves less than it takes to make.
 _WORTH_EXPANDING = 1e-6
 
@@ -65,7 +66,7 @@ def find_modes(likelihood: Likelihood, rng: np.random.Generator, known: Modes | 
     for attempt in range(4 if size <= MAX_DENSE else 1):
         before = modes
         points = known.centres if known else _starts(small, starts << attempt, screened << 2 * attempt, rng)
-        scales = known.scales if known else np.tile(np.eye(size), (len(points), 1, 1))
+        scales = known.scales if known else np.tile(_FIRST_WIDTH * np.eye(size), (len(points), 1, 1))
         if before and not known:
             points, scales = np.vstack([before.centres, points]), np.vstack([before.scales, scales])
         modes = climb(small, points, scales, widest=1.0)
@@ -133,8 +134,7 @@ def complete(survey: Survey, options: Options, rng: np.random.Generator) -> Surv
         try:
             likelihood = anchor(rough, survey.modes.centres[:_MAX_ANCHORED_MODES], rng)
         except TooManyPeaks:
-            trouble = f"a unit's measurements fit more than {MAX_PEAKS} separate values of its parameters"
-            return dataclasses.replace(survey, trouble=trouble)
+            likelihood = rough.without_anchors()
         survey = _with_rule(dataclasses.replace(survey, likelihood=likelihood), options, rng)
         if survey.is_joint or survey.trouble:
             return survey
@@ -162,10 +162,15 @@ def _with_rule(survey: Survey, options: Options, rng: np.random.Generator) -> Su
     likelihood, draws = survey.likelihood, survey.guess.draws
     count = int(np.clip(2e-5 / likelihood.seconds_per_node, draws.shape[1] + 2, 48))
     probes = draws[rng.permutation(len(draws))[: max(count, 4 * min(len(survey.modes), 8))]]
-    if rule := choose_rule(likelihood, probes, tolerance_for(options)):
-        return dataclasses.replace(survey, likelihood=likelihood.replace(rule=rule))
+    for candidate in (likelihood, likelihood.without_anchors()) if likelihood.is_anchored else (likelihood,):
+        if rule := choose_rule(candidate, probes, tolerance_for(options)):
+            return dataclasses.replace(survey, likelihood=candidate.replace(rule=rule))
     weights = np.exp(survey.modes.log_masses - survey.modes.log_masses[0])
-    if likelihood.peaks > len(survey.modes[:_MAX_ANCHORED_MODES]) or weights[1:].sum() > 0.01:
+    if (
+        not likelihood.is_anchored
+        or likelihood.peaks > len(weights[:_MAX_ANCHORED_MODES])
+        or weights[1:].sum() > 0.01
+    ):
         trouble = "the units' own values have several peaks, and no integral over them settles"
         return dataclasses.replace(survey, trouble=trouble)
     return dataclasses.replace(survey, is_joint=True)

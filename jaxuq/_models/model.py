@@ -90,7 +90,9 @@ class Model:
             try:
                 self._map(half)
                 points = {name: values[count // 2 :] for name, values in points.items()}
-            except jax.errors.JaxRuntimeError:
+            except Exception as again:
+                if not stopped_compiled_code(again):
+                    raise
                 points = half
         lines = [line.strip() for line in str(error).splitlines() if "Error: " in line]
         cause = (lines or [str(error)])[-1].split("Error: ", 1)[-1]
@@ -157,7 +159,9 @@ class Model:
         self.runs += count
         try:
             return self._map(points), {}
-        except jax.errors.JaxRuntimeError as error:
+        except Exception as error:
+            if not stopped_compiled_code(error):
+                raise
             raise self.explain(error, points) from None
 
     def _run_simulator(self, points: dict[str, np.ndarray], count: int) -> tuple[dict[str, np.ndarray], dict]:
@@ -203,6 +207,11 @@ class Callback(eqx.Module):
             self.model.interrupted = error
             raise
         return {name: outputs[name].reshape(batch + shape) for name, shape in self.output_shapes}
+
+
+def stopped_compiled_code(error: Exception) -> bool:
+    """Whether a model raised this from inside a compiled program. JAX's fast path reports it as a ValueError."""
+    return isinstance(error, jax.errors.JaxRuntimeError | ValueError) and "callback" in str(error).lower()
 
 
 def describe_failures(failures: Iterable[FailedRun]) -> str:

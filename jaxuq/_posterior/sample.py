@@ -57,7 +57,11 @@ def sample(
         raise InputError(f"log_density is {value} at the start. Start where it is finite.")
     run = draw(target, _guess(target, point, options), options, lambda positions: positions)
     posterior = Posterior.of_run(
-        run, _unflatten(run.values, shapes), checked=check, evaluations=target.evaluations
+        run,
+        _unflatten(run.values, shapes),
+        checked=check,
+        evaluations=target.evaluations,
+        search_evaluations=target.searched,
     )
     if check and run.trouble:
         raise UnreliableResult(f"The draws cannot be trusted: {run.trouble}. {SAMPLER_ADVICE}", posterior)

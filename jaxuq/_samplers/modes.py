@@ -53,7 +53,7 @@ def climb(evaluate: Evaluate, starts: np.ndarray, scales: np.ndarray, *, widest:
     centres = np.array(starts, dtype=float)
     scales = np.array(np.broadcast_to(scales, (*centres.shape, centres.shape[1])))
     heights = np.full(len(centres), -np.inf)
-    active, alive = np.ones(len(centres), bool), np.ones(len(centres), bool)
+    active, alive, is_sized = np.ones((3, len(centres)), bool)
     for done in range(_MAX_ROUNDS):
         rows = np.flatnonzero(active)
         if not len(rows):
@@ -68,7 +68,11 @@ def climb(evaluate: Evaluate, starts: np.ndarray, scales: np.ndarray, *, widest:
         lag = heights.max() - heights[rows] - 10 * _NEGLIGIBLE if np.isfinite(heights.max()) else 0
         hopeless = (done > 8) & (gain * (_MAX_ROUNDS - done) < lag)
         active[rows] = ((gain > 0.03) | ((change > 0.7) & (done < 40))) & ~hopeless
-        alive &= np.isfinite(heights) & ~_shadowed(centres, scales, np.where(alive, heights, -np.inf))
+        # Only climbers that know their width can tell whether they share a peak.
+        is_sized[rows] = (change < 0.7) | ~active[rows]
+        alive &= np.isfinite(heights)
+        sized = np.flatnonzero(alive & is_sized)
+        alive[sized] = ~_shadowed(centres[sized], scales[sized], heights[sized])
         active &= alive
     found = Modes(centres, scales, heights)[alive]
     return found[np.argsort(-found.log_masses)]

@@ -30,9 +30,11 @@ class Target:
     screen: LogDensity | None = None  # a cheap approximation, for delayed acceptance
     evaluations: int = 0  # made by compiled chains
     failures: int = 0
+    searched: int = 0  # evaluations made from Python, before and between the chains
 
     def __call__(self, points: np.ndarray) -> np.ndarray:
         """The log density at each row."""
+        self.searched += len(points)
         if self.evaluate_rows:
             return self.evaluate_rows(points)
         width = (16 if self.lockstep else 1) if on_cpu() else 256

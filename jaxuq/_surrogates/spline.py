@@ -37,7 +37,7 @@ class _Solution(NamedTuple):
         kernel = squares * xp.sqrt(squares + 1e-300)
         for degree in range(2, _MAX_DEGREE + 1):
             kernel = xp.where(self.degree >= degree, kernel * squares, kernel)
-        return kernel @ self.kernel_weights + _monomials(local) @ self.tail_weights
+        return _weighted(kernel, self.kernel_weights) + _weighted(_monomials(local), self.tail_weights)
 
 
 class Spline(AbstractSurrogate):
@@ -141,6 +141,13 @@ def _solve(
     tail_weights = np.pad(weights[count:], ((0, monomials.shape[1] - terms), (0, 0)))
     centres = np.pad(local.T, ((0, 0), (0, padding)))
     return _Solution(origin, axes, centres, np.asarray(degree), kernel_weights, tail_weights), errors
+
+
+def _weighted(terms: Array, weights: Array) -> Array:
+    # For a few values, sums fuse with the kernel; a matrix product would first write all of it to memory.
+    if weights.shape[1] > 3 or namespace(terms) is np:
+        return terms @ weights
+    return namespace(terms).stack([(terms * column).sum(-1) for column in weights.T], axis=-1)
 
 
 def _top_degree(size: int) -> int:

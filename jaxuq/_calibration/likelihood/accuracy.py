@@ -4,13 +4,15 @@ import numpy as np
 
 from .evaluation import SEARCH_ITERATIONS, Details, Likelihood
 from .frames import Anchor
-from .rules import MAX_NODES, Rule, gauss_hermite, stretched
+from .rules import Rule, even_grid, gauss_hermite, stretched
 
 MAX_PEAKS = 12
 # Beyond this many values a unit, carrying the units along is cheaper than integrating them out.
 MAX_INTEGRATED = 5
 _NEGLIGIBLE_PEAK = 16.0
 _ACCEPTABLE = 0.04
+_MAX_GAUSS_NODES = 800
+# Points along each axis, and steps towards the peak.
 _GAUSS_RULES = ((3, 0), (3, 1), (5, 0), (5, 2), (7, 4), (11, 6))
 
 
@@ -98,21 +100,18 @@ def choose_rule(likelihood: Likelihood, probes: np.ndarray, tolerance: float) ->
         # A constant error moves only the evidence, so it gets more room.
         return max(difference.std(ddof=1), abs(difference.mean()) / max(4, likelihood.unit_count / 25))
 
-    candidates = [
-        gauss_hermite(size, *pair) for pair in _GAUSS_RULES if pair[0] ** size <= min(MAX_NODES, 800)
-    ]
-    best, level = (np.inf, None), 0
-    while reference := stretched(size, level, SEARCH_ITERATIONS):
-        for rule in candidates:
-            if error(rule, reference) <= tolerance:
-                return rule
-        best = min(
-            ((error(rule, reference), rule) for rule in candidates), key=lambda pair: pair[0], default=best
-        )
-        if size <= 2 or not has_one_peak:
-            candidates += [rule for steps in (0, 8) if (rule := stretched(size, level, steps))]
-        # The last digits are not worth a rule many times dearer.
-        if best[0] <= min(_ACCEPTABLE, 4 * tolerance) and level >= 3:
+    def ladder(level: int, iterations: int) -> Rule | None:
+        return stretched(size, level, iterations) if likelihood.is_anchored else even_grid(size, level)
+
+    candidates = [gauss_hermite(size, *pair) for pair in _GAUSS_RULES if pair[0] ** size <= _MAX_GAUSS_NODES]
+    candidates, best, level = candidates if likelihood.is_anchored else [], None, 0
+    while reference := ladder(level, SEARCH_ITERATIONS):
+        if good := next((rule for rule in candidates if error(rule, reference) <= tolerance), None):
+            return good
+        best = next((rule for rule in candidates if error(rule, reference) <= _ACCEPTABLE), None)
+        if best and level >= 4:  # the last digits are not worth a rule many times dearer
             break
+        if size <= 2 or not has_one_peak:
+            candidates += [rule for iterations in (0, 8) if (rule := ladder(level, iterations))]
         level += 1
-    return best[1] if best[0] <= _ACCEPTABLE else None
+    return best

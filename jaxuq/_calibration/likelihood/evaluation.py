@@ -71,6 +71,15 @@ class Likelihood:
 
         return self.replace(groups=tuple(map(anchored, self.groups, self.units)), _anchors=anchors)
 
+    def without_anchors(self) -> "Likelihood":
+        """This likelihood with each unit's frame, before any iteration, being the whole population."""
+        vectors = np.zeros((self.unit_count, 1, self.size))
+        return self.with_anchors(Anchor(vectors, vectors, vectors[..., None] * vectors[:, :, None]))
+
+    @property
+    def is_anchored(self) -> bool:
+        return self._anchors is not None and bool(self._anchors.point.any())
+
     def like(self, other: "Likelihood") -> "Likelihood":
         """This likelihood with the anchors and the rule of another, of the same problem."""
         return (self.with_anchors(other._anchors) if other._anchors else self).replace(rule=other.rule)

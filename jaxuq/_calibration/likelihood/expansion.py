@@ -4,6 +4,7 @@ With many units it is smooth and nearly quadratic, and a step of a chain then co
 of units. The compiled sampler is also the same for every model, so it comes from the compile cache.
 """
 
+import functools
 import math
 from collections.abc import Iterator
 
@@ -19,24 +20,24 @@ from ..._samplers.target import Evaluate
 _MAX_TERMS = 340
 _MASS_LEFT_OUT = 1e-6
 _CHECK_POINTS = 32
+_CHECK_WIDTH = 1.2
 
 
 class Expansion(eqx.Module):
-    """A standard normal in the mode's own axes, times a polynomial correction that is frozen past `radius`."""
+    """A polynomial on an ellipsoid that holds all but a millionth of the mass, and a normal tail outside it."""
 
     centre: Array
     inverse_scale: Array
     coefficients: Array
-    radius: Array
     degree: int = eqx.field(static=True)
 
     def __call__(self, position: Array) -> Array:
-        whitened = transform(self.inverse_scale, position - self.centre)
-        xp, square = namespace(whitened), (whitened**2).sum(-1)
-        shrink = 1 / xp.sqrt(xp.maximum(square, self.radius**2))
-        variables = [whitened[..., i] * shrink for i in range(len(self.centre))]
+        local = transform(self.inverse_scale, position - self.centre)
+        xp, size = namespace(local), len(self.centre)
+        square = xp.maximum((local**2).sum(-1), 1.0)
+        variables = [local[..., i] / xp.sqrt(square) for i in range(size)]
         coefficients = (self.coefficients[i] for i in range(len(self.coefficients)))
-        return _horner(variables, self.degree, coefficients) - square / 2
+        return _horner(variables, self.degree, coefficients) - _depth(size) * (square - 1)
 
 
 def _horner(variables: list[Array], degree: int, coefficients: Iterator[Array]) -> Array:
@@ -49,59 +50,85 @@ def _horner(variables: list[Array], degree: int, coefficients: Iterator[Array]) 
     return value
 
 
+@functools.cache
 def _exponents(size: int, degree: int) -> list[tuple[int, ...]]:
     if not size:
         return [()]
     return [(degree - left, *rest) for left in range(degree + 1) for rest in _exponents(size - 1, left)]
 
 
+def _depth(size: int) -> float:
+    """How far a normal log density has fallen at the edge of the ellipsoid."""
+    return float(scipy.special.chdtri(size, _MASS_LEFT_OUT) / 2)
+
+
 def expand(
-    evaluate: Evaluate, centre: np.ndarray, scale: np.ndarray, tolerance: float, rng: np.random.Generator
+    evaluate: Evaluate, mode: np.ndarray, scale: np.ndarray, tolerance: float, rng: np.random.Generator
 ) -> Expansion | None:
-    """An expansion whose error has a posterior sd below `tolerance`, or None if no affordable degree gives one."""
-    size = len(centre)
-    radius = math.sqrt(scipy.special.chdtri(size, _MASS_LEFT_OUT))
-    degrees = [
-        d
-        for d in ((6, 10) if size <= 2 else (4, 6) if size <= 5 else (3, 4))
-        if math.comb(size + d, d) <= _MAX_TERMS
-    ]
-
-    def exact(radii: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        directions = rng.standard_normal((len(radii), size))
-        points = directions * (radii / np.linalg.norm(directions, axis=1))[:, None]
-        return points, evaluate(centre + transform(scale, points))
-
+    """An expansion whose error has a posterior sd below `tolerance`, if an affordable degree gives one."""
+    size = len(mode)
+    degrees = (8, 12) if size <= 2 else (4, 6, 8) if size <= 4 else (3, 4, 5)
+    degrees = tuple(degree for degree in degrees if math.comb(size + degree, size) <= _MAX_TERMS)
+    if not degrees or (region := _region(evaluate, mode, scale, rng)) is None:
+        return None
+    centre, axes, top = region
+    inverse = np.linalg.inv(axes)
     points, values = np.zeros((0, size)), np.zeros(0)
     for degree in degrees:
         exponents = np.array(_exponents(size, degree))
-        # Fit on radii spread evenly to the edge. Check on fresh points: from the bell itself, and on the edge.
-        fresh = max(math.ceil(1.6 * len(exponents)) + 8 - len(points), 8)
-        levels = (np.arange(_CHECK_POINTS) + 0.5) / _CHECK_POINTS
-        bell = 1.2 * np.sqrt(scipy.special.chdtri(size, levels))
-        new = exact(np.concatenate([radius * np.linspace(0.05, 1, fresh), bell, np.full(2 * size, radius)]))
-        points, values = np.vstack([points, new[0]]), np.concatenate([values, new[1]])
-        if not np.isfinite(values).all():
+        # Fit on radii spread out to the edge. Check on fresh points: from a bell at the mode, and on the edge.
+        fitted = max(math.ceil(1.6 * len(exponents)) + 8, len(points) + 8)
+        spread = _at_radii(np.linspace(0.01, 1, fitted - len(points)) ** 0.8, size, rng)
+        radii = np.sqrt(scipy.special.chdtri(size, (np.arange(_CHECK_POINTS) + 0.5) / _CHECK_POINTS))
+        bell = mode + transform(scale, _at_radii(_CHECK_WIDTH * radii, size, rng))
+        fresh = np.vstack(
+            [spread, transform(inverse, bell - centre), _at_radii(np.ones(4 * size), size, rng)]
+        )
+        points = np.vstack([points, fresh])
+        values = np.concatenate([values, evaluate(centre + transform(axes, fresh)) - top])
+        if not np.isfinite(values).all() or values[-4 * size :].max() > 5 - _depth(size):
             return None
-        squares, fitted = (points**2).sum(axis=1), len(points) - _CHECK_POINTS - 2 * size
-        excess = values + squares / 2
-        if (excess - np.median(excess[squares < size + 2])).max() > 6:  # a tail that holds mass past the edge
-            return None
-        powers = (points / radius)[:, :, None] ** np.arange(degree + 1)
+        powers = points[:, :, None] ** np.arange(degree + 1)
         design = math.prod(powers[:, i, exponents[:, i]] for i in range(size))
-        weights, level = np.exp(-squares[:fitted] / 8), excess.mean()
+        weights = np.exp(np.maximum(values[:fitted], -30) / 4)
         weighted = design[:fitted] * weights[:, None]
-        coefficients = np.linalg.solve(
-            weighted.T @ weighted, weighted.T @ ((excess - level)[:fitted] * weights)
-        )
-        errors = (design @ coefficients + level - excess)[fitted:]
-        inner, edge = errors[:_CHECK_POINTS], errors[_CHECK_POINTS:]
-        shares = normalised((values + squares / (2 * 1.2**2))[fitted : fitted + _CHECK_POINTS])
-        # Mass that the polynomial invents or loses at the edge, where the true density is about exp(-r^2/2).
-        at_edge = np.exp(
-            np.minimum((excess - excess[squares.argmin()])[-2 * size :] + np.maximum(edge, 0), 50)
-        )
-        if math.sqrt(shares @ inner**2) <= tolerance and (at_edge * np.minimum(abs(edge), 1)).max() < 10:
-            coefficients[-1] += level
-            return Expansion(centre, np.linalg.inv(scale), coefficients, np.asarray(radius), degree)
+        coefficients = np.linalg.solve(weighted.T @ weighted, weighted.T @ (values[:fitted] * weights))
+        inner, edge = np.split((design @ coefficients - values)[fitted:], [_CHECK_POINTS])
+        shares = normalised(values[fitted : fitted + _CHECK_POINTS] + radii**2 / 2)
+        misplaced = values[-4 * size :] + np.maximum(edge, 0) + np.log(np.minimum(np.abs(edge), 1))
+        if math.sqrt(shares @ inner**2) <= tolerance and misplaced.max() < 4 - _depth(size):
+            coefficients[-1] += top
+            return Expansion(centre, inverse, coefficients, degree)
+        if math.sqrt(shares @ inner**2) > 50 * tolerance:
+            break
     return None
+
+
+def _region(
+    evaluate: Evaluate, mode: np.ndarray, scale: np.ndarray, rng: np.random.Generator
+) -> tuple | None:
+    """The centre and axes of an ellipsoid around the level where the density is negligible, and the top."""
+    size, depth = len(mode), _depth(len(mode))
+    # Rays along the unknowns themselves as well as the bell's axes, since it is single unknowns that are skewed.
+    along = np.linalg.inv(scale).T
+    rays = np.vstack(
+        [along / np.linalg.norm(along, axis=1)[:, None], _at_radii(np.ones(size + 1), size, rng)]
+    )
+    rays = np.vstack([rays, -rays]) * math.sqrt(2 * depth)
+    for _ in range(4):
+        top, *ends = evaluate(np.vstack([mode, mode + transform(scale, rays)]))
+        falls = (top - np.array(ends)) / depth
+        if not np.all(falls > 0.1):
+            return None
+        rays /= falls[:, None] ** np.where(falls < 1, 0.65, 0.4)[:, None]
+        if falls.min() > 0.7:
+            break
+    # The sphere through the ends of the rays, by least squares, and then wide enough for all of them.
+    middle = np.linalg.lstsq(np.column_stack([2 * rays, np.ones(len(rays))]), (rays**2).sum(axis=1))[0][:-1]
+    radius = np.linalg.norm(rays - middle, axis=1).max()
+    return mode + transform(scale, middle), radius * scale, top
+
+
+def _at_radii(radii: np.ndarray, size: int, rng: np.random.Generator) -> np.ndarray:
+    directions = rng.standard_normal((len(radii), size))
+    return directions * (radii / np.linalg.norm(directions, axis=1))[:, None]

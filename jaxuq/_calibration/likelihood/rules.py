@@ -54,6 +54,16 @@ def stretched(dimension: int, level: int, iterations: int) -> Rule | None:
     return _product(dimension, 2 * np.sinh(grid / 2), np.log(step * np.cosh(grid / 2)), iterations)
 
 
+@functools.cache
+def even_grid(dimension: int, level: int) -> Rule | None:
+    """The last resort: even steps over the whole population, with no search for peaks. None past `MAX_NODES`."""
+    points = int((255 * 2**level) ** (1 / dimension))
+    if dimension > 2 or points**dimension > MAX_NODES:
+        return None
+    grid, step = np.linspace(-7, 7, points, retstep=True)
+    return _product(dimension, grid, np.full(points, np.log(step)), 0)
+
+
 def heavy_tailed(levels: Array) -> tuple[Array, Array]:
     """Nodes for levels in (0, 1), from a Student-t of two degrees of freedom, and one over their density."""
     nodes = (2 * levels - 1) / (2 * levels * (1 - levels)) ** 0.5

@@ -1,5 +1,6 @@
 """Checks what the user stated, and turns it into a `Problem`."""
 
+import functools
 import itertools
 import math
 import numbers
@@ -35,11 +36,10 @@ class Problem:
     traceable: Parameters  # the same, for compiled code
     columns: dict[str, str]
 
-    @property
+    @functools.cached_property
     def typical_arguments(self) -> Values:
-        """The model's unknown arguments at the middle of the priors."""
-        values = self.parameters.values(np.zeros(len(self.parameters.names)))
-        return self.parameters.unit_map(values)(np.zeros(len(self.parameters.families)))
+        """The unknown arguments near the middle of the priors; not at it, where a zero could hide an effect."""
+        return {k: v[0] for k, v in self.prior_arguments(1, np.random.default_rng(3), reach=0.2).items()}
 
     def prior_arguments(self, count: int, rng: np.random.Generator, reach: float = 1.0) -> Values:
         """The model's unknown arguments for `count` units, each from its own draw of priors `reach` times as wide."""

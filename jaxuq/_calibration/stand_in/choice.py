@@ -40,7 +40,9 @@ def true_likelihood(problem: Problem, max_runs: float) -> Likelihood:
     return Likelihood(problem, batches, functions, max_runs)
 
 
-def survey_problem(problem: Problem, surrogate: Any, max_runs: float, options: Options) -> Survey:
+def survey_problem(
+    problem: Problem, surrogate: Any, max_runs: float, options: Options, *, only_screens: bool
+) -> Survey:
     """The posterior, roughly, on whatever will stand for the model. `max_runs` is infinite if none was given."""
     if not (
         surrogate is None
@@ -55,9 +57,9 @@ def survey_problem(problem: Problem, surrogate: Any, max_runs: float, options: O
     is_cheap = not model.is_black_box and max_runs >= _AMPLE_RUNS
     true = true_likelihood(problem, max_runs) if surrogate is None or not model.is_black_box else None
 
-    def on_true_model(rough: Survey | None = None) -> Survey:
+    def on_true_model() -> Survey:
         assert true is not None
-        survey = complete(rough or find_modes(true, rng), options, rng)
+        survey = complete(find_modes(true, rng), options, rng)
         return pilot(survey, options, rng) if true.size else survey
 
     if true and (
@@ -67,18 +69,18 @@ def survey_problem(problem: Problem, surrogate: Any, max_runs: float, options: O
     is_fitted = isinstance(surrogate, AbstractSurrogate)
     view = View(problem, rng, max_runs, list(surrogate.inputs) if is_fitted else None)
     if true and surrogate is AUTOMATIC and is_cheap:
-        if survey := polynomial_survey(view, options, rng, None):
-            return survey
-        rough = find_modes(true, rng)
-        # A local polynomial cannot show what lies outside its region, so the true model looks for that first.
-        return (not rough.fit.is_gross and polynomial_survey(view, options, rng, rough)) or on_true_model(
-            rough
-        )
+        return polynomial_survey(view, true, options, rng)
     if max_runs == math.inf:
         view.max_runs = model.runs + max(DEFAULT_MAX_RUNS, _RUNS_PER_CASE * len(view.cases))
-    if is_fitted and (survey := _on_fitted(view, surrogate, options, rng)):
+    if is_fitted:
+        _require_same_problem(view, surrogate)
+    if is_fitted and not only_screens and (survey := _on_fitted(view, surrogate, options, rng)):
         return survey
+    if only_screens:
+        options = dataclasses.replace(options, ess=None, draws=500, check=False)
     reference = spline_survey(view, options, rng)
+    if only_screens:
+        reference = dataclasses.replace(reference, trouble="")
     if reference.trouble and is_cheap:
         reference, view.max_runs = on_true_model(), max_runs
     if surrogate is AUTOMATIC or (options.check and (reference.trouble or reference.fit.is_gross)):
@@ -91,7 +93,6 @@ def _on_fitted(
     view: View, surrogate: AbstractSurrogate, options: Options, rng: np.random.Generator
 ) -> Survey | None:
     """The survey on the user's surrogate if a quick check settles the matter, for better or worse."""
-    _require_same_problem(view, surrogate)
     far = np.array([-8.0, 8.0])
     region = view.coordinates({name: surrogate.inputs[name].from_normal(far) for name in view.inputs})
     stand_in = view.stand_in(surrogate, widened(region, 0.5), physical=True)
@@ -149,7 +150,7 @@ def _against_reference(
         draw_cloud(view, reference.likelihood, reference.guess.draws, rng),
         isinstance(given, AbstractSurrogate),
     )
-    box, name = cloud.box(view, 0.08), "the given surrogate" if is_fitted else repr(given)
+    box, name = cloud.box(view, 0.08), "the given surrogate" if is_fitted else type(given).__name__
     inputs = uniform_inputs(view, box)
     surrogate = given if is_fitted else given.fit(view, inputs, options.seed or 0)
     for _ in range(_MAX_REFINEMENTS):

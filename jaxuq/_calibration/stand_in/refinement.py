@@ -8,16 +8,17 @@ import numpy as np
 from ..._distributions.closed_form import Uniform
 from ..._runtime.errors import ModelError
 from ..._samplers.options import Options
-from ..._surrogates.base import Inputs
+from ..._surrogates.base import AbstractSurrogate, Inputs
 from ..._surrogates.chaos.projection import Projection
 from ..._surrogates.spline import Spline, fit_spline
 from ..exploration import Survey, complete, find_modes, no_start, pilot
-from ..likelihood.evaluation import OutOfRuns
+from ..likelihood.evaluation import Likelihood, OutOfRuns
 from .cloud import MAX_SHIFT, Cloud, Verdict, check, draw_cloud, spread_out, widened
 from .view import StandIn, View
 
 MAX_SPLINE_RUNS = 700
 _POLYNOMIAL_ORDERS = {1: 8, 2: 6, 3: 5, 4: 4, 5: 4}  # by the number of inputs
+_MAX_POLYNOMIAL_CASES = 200
 _CHEAP_CHECK_POINTS = 24
 # A surrogate this accurate over the priors, relative to the outputs' spread, is trusted to show every mode.
 _ROUGHLY_RIGHT = 0.03
@@ -47,48 +48,58 @@ def described(survey: Survey, name: str, shift: float | None) -> Survey:
     return dataclasses.replace(survey, facts={"surrogate": name, "surrogate_shift": shift})
 
 
-def polynomial_survey(
-    view: View, options: Options, rng: np.random.Generator, around: Survey | None
-) -> Survey | None:
-    """The survey on polynomial chaos, over the priors or `around` an earlier survey. None if that is too coarse.
+def polynomial_survey(view: View, true: Likelihood, options: Options, rng: np.random.Generator) -> Survey:
+    """The survey on polynomial chaos if that is accurate, and otherwise on the true model.
 
     This suits a model whose runs are cheap, though not cheap enough for every step of a chain.
     """
-    if (order := _POLYNOMIAL_ORDERS.get(len(view.inputs))) is None or len(view.cases) > 200:
+    order = _POLYNOMIAL_ORDERS.get(len(view.inputs)) if len(view.cases) <= _MAX_POLYNOMIAL_CASES else None
+    rough = None
+    if order and (chaos := _project(view, order, view.prior_box)) and _is_roughly_right(view, chaos, rng):
+        stand_in = view.stand_in(chaos, widened(view.prior_box, _MARGIN))
+        if not (rough := find_modes(view.likelihood(stand_in), rng)).fit.is_gross:
+            rough, verdict = _completed_and_checked(view, stand_in, rough, options, rng)
+            if is_settled(rough, verdict) and not rough.trouble:
+                return described(rough, f"polynomial chaos of order {order}", shift_of(rough, verdict))
+            rough = rough if verdict.is_covered and not rough.trouble else None
+    # A local polynomial cannot show what lies outside its region, so something global must look first.
+    on_true_model = None
+    if rough is None or rough.fit.is_gross:
+        rough = on_true_model = find_modes(true, rng)
+    if order and not rough.fit.is_gross:
+        box = draw_cloud(view, rough.likelihood, rough.guess.draws, rng).box(view, 0.1)
+        for raised in (order, order + 3):
+            if not (chaos := _project(view, raised, box)):
+                break
+            stand_in = view.stand_in(chaos, widened(box, 2 * _MARGIN), strict=True)
+            local = find_modes(view.likelihood(stand_in).like(rough.likelihood), rng, rough.modes)
+            local, verdict = _completed_and_checked(view, stand_in, local, options, rng)
+            if is_settled(local, verdict) and not local.trouble:
+                return described(local, f"polynomial chaos of order {raised}", shift_of(local, verdict))
+    return pilot(complete(on_true_model or find_modes(true, rng), options, rng), options, rng)
+
+
+def _project(view: View, order: int, box: np.ndarray) -> AbstractSurrogate | None:
+    try:
+        return Projection(order).fit(view, uniform_inputs(view, box), 0)  # type: ignore[arg-type]
+    except ModelError:
         return None
-    box = (
-        draw_cloud(view, around.likelihood, around.guess.draws, rng).box(view, 0.1)
-        if around
-        else view.prior_box
-    )
-    for raised in (0, 3) if around else (0,):
-        try:
-            chaos = Projection(order + raised).fit(view, uniform_inputs(view, box), 0)  # type: ignore[arg-type]
-        except ModelError:
-            return None
-        if not around and not _is_roughly_right(view, chaos, rng):
-            return None
-        stand_in = view.stand_in(chaos, widened(box, _MARGIN), strict=bool(around))
-        likelihood = view.likelihood(stand_in)
-        survey = (
-            find_modes(likelihood.like(around.likelihood), rng, around.modes)
-            if around
-            else find_modes(likelihood, rng)
-        )
-        if survey.fit.is_gross:
-            return None
-        survey = pilot(complete(survey, options, rng), options, rng)
-        verdict = check(
-            view, stand_in, draw_cloud(view, survey.likelihood, survey.guess.draws, rng), _CHEAP_CHECK_POINTS
-        )
-        if is_settled(survey, verdict) and not verdict.failed_share and not survey.trouble:
-            return described(survey, f"polynomial chaos of order {order + raised}", shift_of(survey, verdict))
-    return None
 
 
-def _is_roughly_right(view: View, chaos: object, rng: np.random.Generator) -> bool:
+def _completed_and_checked(
+    view: View, stand_in: StandIn, rough: Survey, options: Options, rng: np.random.Generator
+) -> tuple[Survey, Verdict]:
+    survey = pilot(complete(rough, options, rng), options, rng)
+    return survey, check(view, stand_in, _cloud_of(view, survey, rng), _CHEAP_CHECK_POINTS)
+
+
+def _cloud_of(view: View, survey: Survey, rng: np.random.Generator) -> Cloud:
+    return draw_cloud(view, survey.likelihood, survey.guess.draws, rng)
+
+
+def _is_roughly_right(view: View, chaos: AbstractSurrogate, rng: np.random.Generator) -> bool:
     points = view.named(rng.uniform(*view.prior_box, (8 * len(view.inputs), len(view.inputs))))
-    true, cheap = view.run(points, allow_failures=True), chaos.predict_rows(points)  # type: ignore[attr-defined]
+    true, cheap = view.run(points, allow_failures=True), chaos.predict_rows(points)
     return all(np.abs(cheap[k] - v).max() <= _ROUGHLY_RIGHT * v.std(axis=0).max() for k, v in true.items())
 
 
@@ -96,32 +107,44 @@ def spline_survey(view: View, options: Options, rng: np.random.Generator) -> Sur
     """The survey on a spline through as few runs as will do. Each check's runs refine the next spline."""
     _cover_priors(view, rng)
     cloud: Cloud | None = None
-    is_thorough, failed_rounds, verdict = False, 0, None
+    verdict, failed_rounds, is_thorough = None, 0, False
+
+    def passes(stand_in: StandIn, survey: Survey, cloud: Cloud) -> bool:
+        nonlocal verdict, failed_rounds
+        if len(view.x) > MAX_SPLINE_RUNS or failed_rounds > 3:
+            raise OutOfRuns
+        verdict = check(view, stand_in, cloud, int(max(min(check_points(view), view.affordable), 2)))
+        failed_rounds += verdict.failed_share >= 0.02 and verdict.shift < 1
+        return is_settled(survey, verdict)
+
     while True:
-        stand_in = view.stand_in(
-            _spline(view, cloud), widened(np.stack([view.x.min(0), view.x.max(0)]), _MARGIN)
-        )
+        stand_in = _spline_stand_in(view, cloud)
         survey = find_modes(view.likelihood(stand_in), rng)
-        survey = pilot(complete(survey, options, rng), options, rng) if is_thorough else survey
-        cloud = draw_cloud(view, survey.likelihood, survey.guess.draws, rng)
+        cloud = _cloud_of(view, survey, rng)
         try:
-            if len(view.x) > MAX_SPLINE_RUNS or failed_rounds > 3:
-                raise OutOfRuns
-            verdict = check(view, stand_in, cloud, int(max(min(check_points(view), view.affordable), 2)))
-            failed_rounds += verdict.failed_share >= 0.02 and verdict.shift < 1
-            if not is_settled(survey, verdict) or not _rivals_stay_beaten(view, stand_in, survey, rng):
+            # The dear part of a survey waits until the spline has settled on the rough picture.
+            if not is_thorough and not passes(stand_in, survey, cloud):
                 continue
+            if not _rivals_stay_beaten(view, stand_in, survey, rng):
+                continue
+            survey = pilot(complete(survey, options, rng), options, rng)
+            rough_cloud, cloud = cloud, _cloud_of(view, survey, rng)
+            if (not is_thorough and rough_cloud.covers(cloud)) or passes(stand_in, survey, cloud):
+                return described(survey, "spline", verdict and shift_of(survey, verdict))
+            is_thorough = True
+            while not passes(_spline_stand_in(view, cloud), survey, cloud):
+                pass
         except OutOfRuns:
-            survey = survey if is_thorough or options.check else complete(survey, options, rng)
+            survey = survey if options.check else complete(survey, options, rng)
             return dataclasses.replace(
                 described(survey, "spline", None), trouble=_gave_up(view, survey, verdict)
             )
-        if not is_thorough:  # the dear part of a survey waits until the spline has nearly settled
-            is_thorough, survey = True, pilot(complete(survey, options, rng), options, rng)
-            if not cloud.covers(wider := draw_cloud(view, survey.likelihood, survey.guess.draws, rng)):
-                cloud = wider
-                continue
-        return described(survey, "spline", shift_of(survey, verdict))
+
+
+def _spline_stand_in(view: View, focus: Cloud | None) -> StandIn:
+    return view.stand_in(
+        _spline(view, focus), widened(np.stack([view.x.min(axis=0), view.x.max(axis=0)]), _MARGIN)
+    )
 
 
 def _spline(view: View, focus: Cloud | None) -> Spline:

@@ -1,0 +1,161 @@
+"""Refusals of bad input, findings, and what is stored and shown."""
+
+import html.parser
+import os
+import shutil
+import subprocess
+
+import arviz
+import jax.numpy as jnp
+import numpy as np
+import pandas as pd
+import pytest
+
+import jaxuq as uq
+
+POPULATION = uq.Population(uq.Normal, mean=uq.Normal(0, 2), sd=uq.HalfNormal(1))
+HOSTILE = "<script>document.title='x'</script> $a/b$"
+
+
+def line(x, load=1.0):
+    return {"y": x * load}
+
+
+GOOD = {"model": line, "data": {"y": [1.0, 2.0, 1.5]}, "priors": {"x": POPULATION}, "noise": {"y": 0.1}}
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        ({"priors": {"X": POPULATION}}, "no argument 'X'. Did you mean 'x'"),
+        ({"model": lambda x, gain: {"y": x}}, "'gain' has no prior, column or default"),
+        ({"model": lambda x: {"Y1": x}}, "no output 'y'"),
+        ({"model": lambda x: {"y": jnp.ones(3) * x}}, r"'y' has shape \(3,\)"),
+        ({"model": uq.BlackBox(lambda x: {"y": np.ones(3) * x})}, r"'y' has shape \(3,\)"),
+        ({"model": lambda x: x}, "dict of named outputs"),
+        ({"model": lambda x: {"y": np.sin(x)}}, "uq.BlackBox"),
+        ({"model": lambda x: {"y": x if x > 0 else 0.0}}, "uq.BlackBox"),
+        ({"model": lambda x: {"y": x * jnp.nan}}, "No feasible start"),
+        ({"priors": {"x": 3.0}}, "prior of 'x' must be a continuous distribution"),
+        ({"priors": {"x": uq.Population(uq.Normal, mean=0, sd=uq.Uniform(-1, 2))}}, "x.sd must be positive"),
+        ({"priors": {"x": uq.Population(uq.Normal, mean=uq.Normal(0, 1), sd=-1)}}, "sd must be positive"),
+        ({"noise": {"y": 0}}, "y.noise must be positive"),
+        ({"noise": {"y": "error"}}, "'error'"),
+        ({"noise": {"y": "s"}, "data": {"y": [1, 2], "s": [1, 0]}}, "Column 's' must be positive"),
+        ({"noise": {"y": uq.LogNoise(0.1)}, "data": {"y": [1, -2]}}, "LogNoise"),
+        ({"data": {"y": [1, 2], "x": [1, 2]}}, "'x' is to be inferred"),
+        ({"correlated": ["x", "z"]}, "'z'"),
+        ({"ess": 100, "draws": 100}, "not both"),
+        ({"ess": 1e10}, "past the limit"),
+        ({"chains": 0}, "chains"),
+        ({"sampler": "NUTS"}, "sampler object"),
+        ({"surrogate": "chaos"}, "surrogate must be"),
+        (
+            {
+                "model": lambda x, t, load: {"y": x * t},
+                "data": {"y": [1, 2], "t": [1, 2], "load": [1, 2]},
+                "over": "t",
+            },
+            "'load' must be constant",
+        ),
+    ],
+)
+def test_bad_input_names_its_cause(change, message):
+    with pytest.raises(uq.InputError, match=message):
+        uq.calibrate(**GOOD | change)
+
+
+def test_a_population_names_a_misspelt_parameter():
+    with pytest.raises(uq.InputError, match="no parameter 'std'. Did you mean 'sd'"):
+        uq.Population(uq.Normal, mean=0, std=1)
+
+
+def test_mild_misfit_and_outliers_inform():
+    measured = np.random.default_rng(0).normal(1, 0.2, 200)
+    measured[17] = 9
+    posterior = uq.calibrate(line, {"y": measured}, {"x": uq.Normal(0, 2)}, {"y": 0.1})
+    assert [finding[:11] for finding in posterior.findings] == ["Mild misfit", "Outlying un"]
+    assert posterior.findings[1].endswith(": 17.")
+    assert posterior.summary().attrs["findings"] == posterior.findings
+
+
+def test_the_prior_check_shows_data_that_the_priors_cannot_give():
+    table = uq.check_priors(**GOOD | {"data": {"y": [101.0, 102.0, 103.0]}}, draws=2000)
+    assert table.loc[("y", "mean"), "share_above"] == 0
+    assert table.loc[("y", "mean"), "q95"] == pytest.approx(1.645 * np.sqrt(4 + 1.01 / 3), rel=0.1)
+
+
+@pytest.fixture(scope="module")
+def posterior():
+    table = {
+        "motor": [HOSTILE, "b", "é"] * 2,
+        HOSTILE: [1.0, 2.0, 1.5, 2.1, 3.9, 3.0],
+        "load": [1] * 3 + [2] * 3,
+    }
+    noise = {HOSTILE: uq.HalfNormal(0.3)}
+    return uq.calibrate(lambda x, load: {HOSTILE: x * load}, table, {"x": POPULATION}, noise, unit="motor")
+
+
+def test_a_stored_result_opens_whole(posterior, tmp_path):
+    posterior.save(tmp_path / "p.nc")
+    loaded = uq.load(tmp_path / "p.nc")
+    assert str(loaded) == str(posterior)
+    for question in (lambda p: p.summary(), lambda p: p.units(), lambda p: p.predictive_check()):
+        pd.testing.assert_frame_equal(question(loaded), question(posterior))
+    np.testing.assert_array_equal(loaded.share_outside("x", 0, 2), posterior.share_outside("x", 0, 2))
+    with pytest.raises(uq.InputError, match="holds no code"):
+        loaded.predict({"load": 3})
+    loaded.model = posterior.model
+    ask = {"conditions": {"load": 3}, "unit": "é", "noise": True}
+    np.testing.assert_array_equal(loaded.predict(**ask)[HOSTILE], posterior.predict(**ask)[HOSTILE])
+
+
+def test_arviz_opens_the_file_and_agrees_with_the_summary(posterior, tmp_path):
+    posterior.save(tmp_path / "p.nc")
+    theirs, ours = arviz.from_netcdf(tmp_path / "p.nc"), posterior.summary().loc["x.sd"]
+    assert float(arviz.ess(theirs)["x.sd"]) == pytest.approx(ours.ess_bulk, rel=0.01)
+    assert float(arviz.ess(theirs, method="tail")["x.sd"]) == pytest.approx(ours.ess_tail, rel=0.01)
+    assert float(arviz.rhat(theirs)["x.sd"]) == pytest.approx(ours.r_hat, abs=1e-6)
+    assert float(arviz.mcse(theirs)["x.sd"]) == pytest.approx(ours.mcse, rel=0.01)
+
+
+def test_the_report_is_self_contained_and_names_stay_text(posterior, tmp_path):
+    posterior.report(tmp_path / "report.html")
+    tags, texts, parser = [], [], html.parser.HTMLParser()
+    parser.handle_starttag, parser.handle_data = (
+        lambda tag, attrs: tags.append((tag, dict(attrs))),
+        texts.append,
+    )
+    parser.feed((tmp_path / "report.html").read_text(encoding="utf-8") + posterior._repr_html_())
+    assert not {"script", "link"} & {tag for tag, _ in tags}
+    assert [attrs["src"][:10] for tag, attrs in tags if tag == "img"] == ["data:image"] * 4
+    assert texts.count(f"{HOSTILE}.noise") == 2
+
+
+@pytest.mark.skipif(not shutil.which("chromium"), reason="needs Chromium on the PATH")
+@pytest.mark.parametrize("count", [1, 20])
+def test_the_report_in_a_browser(tmp_path, count):
+    start = {f"{HOSTILE}{i}": 0.0 for i in range(count)}
+    uq.sample(lambda p: -0.5 * sum(v**2 for v in p.values()), start, ess=400).report(tmp_path / "report.html")
+    probe = "<script>onload = () => document.body.append('drawn ' + [...document.images].filter(i => i.naturalWidth).length + ' overflow ' + (document.documentElement.scrollWidth > innerWidth))</script>"  # noqa: E501
+    page = tmp_path / "probed.html"
+    page.write_text((tmp_path / "report.html").read_text(encoding="utf-8") + probe, encoding="utf-8")
+    flags = "headless disable-gpu disable-quic no-first-run disable-background-networking disable-component-update disable-sync dump-dom"
+    flags += " no-sandbox" * (hasattr(os, "geteuid") and os.geteuid() == 0)
+    command = [
+        "chromium",
+        *(f"--{flag}" for flag in flags.split()),
+        f"--user-data-dir={tmp_path}/profile",
+        page.as_uri(),
+    ]
+    dom = subprocess.run(command, capture_output=True, text=True, timeout=120, check=True).stdout
+    assert "drawn 2 overflow false" in dom
+    assert "<title>Posterior report</title>" in dom
+    assert dom.count("&lt;script&gt;") == count
+
+
+def test_a_seed_fixes_the_result():
+    first, again, other = (uq.calibrate(**GOOD, seed=seed, draws=500, chains=3)["x.sd"] for seed in (1, 1, 2))
+    assert first.shape == (3, 500)
+    assert np.array_equal(first, again)
+    assert not np.array_equal(first, other)
