@@ -11,7 +11,7 @@ from .directions import Directions
 from .problem import Point
 
 # Gains are falls in the squared residual, in units of the noise variance: a gain g is a step of sqrt(g) sds.
-_FINISHED, _FINISHED_IF_COSTLY = 1e-18, 1e-11
+_FINISHED, _FINISHED_IF_COSTLY, _FINISHED_IF_SOLVED = 1e-18, 1e-11, 1e-8
 _FIRST_RADIUS = 0.1
 _FLAT = 1e-3
 # Where no step helps, as at a kink, a fit may end within one sd. One that only ran out of steps may not.
@@ -44,7 +44,8 @@ def _sweep(point: Point) -> Point:
 
 def _iterate(point: Point, max_steps: int) -> Fit:
     is_cheap, radius = point.problem.predictions.is_cheap, _FIRST_RADIUS
-    finished = _FINISHED if is_cheap else _FINISHED_IF_COSTLY
+    is_solved = point.problem.predictions.is_solved and not point.evaluation.by_differences
+    finished = _FINISHED if is_cheap else _FINISHED_IF_SOLVED if is_solved else _FINISHED_IF_COSTLY
     (gain, frozen), rejections = _gain(point, patient=is_cheap), 0
     for _ in range(max_steps):
         if gain <= finished * _variance(point):
