@@ -53,7 +53,7 @@ class Likelihood:
         start = dict.fromkeys(PRIORS, 0.0)
         result = uq.sample(self._log_density, start, sampler, check=False, **options)
         self.in_chains = result.facts["evaluations"] * len(self.voltage)
-        self.evaluations += self.in_chains + result.facts.get("search_evaluations", 0) * len(self.voltage)
+        self.evaluations += self.in_chains + result.facts["search_evaluations"] * len(self.voltage)
         return uq.Posterior(_from_logits(result, np), result.stats, result.facts)
 
 
