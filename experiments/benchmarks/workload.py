@@ -1,8 +1,12 @@
 """What a benchmark workload is. The runner times it in a process of its own."""
 
+import os
 from collections.abc import Callable
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
+
+PUBLIC_DATA = Path(os.environ.get("PUBLIC_DATA", "../shared/data"))
 
 
 @dataclass(frozen=True)

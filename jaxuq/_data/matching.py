@@ -23,7 +23,7 @@ def read_observations(
     unit: str | None = None,
     over: str | None = None,
 ) -> Observations:
-    """The rows of `data` that hold a measurement, sorted by unit and along `over`.
+    """The rows of `data` that hold a measurement or belong to a measured series, sorted by unit and along `over`.
 
     `outputs` are the measured names. It may instead be a function from one example of the conditions to the
     model's output names, of which those with a column are measured. `arguments` with a column are conditions;
@@ -73,6 +73,8 @@ def read_observations(
     complete = ~np.any([np.isnan(values) for values in measured.values()], axis=0)
     for name, values in extra_values.items():
         _refuse_empty(table, name, np.flatnonzero(complete & np.isnan(values)))
+    if over is not None:
+        rows = _with_unmeasured_times(table, rows, unit, conditions)
     rows, index, labels = _sort(table, rows, unit, None if over is None else conditions[over])
     if over is not None:
         _refuse_changes(table, {k: v for k, v in conditions.items() if k != over}, rows, index)
@@ -91,6 +93,16 @@ def _measured_rows(table: Table, measured: dict[str, np.ndarray]) -> np.ndarray:
         if not mask.any():
             raise InputError(f"{table.source}: column {table.require(name)!r} is empty.")
     return np.flatnonzero(np.any(list(present.values()), axis=0))
+
+
+def _with_unmeasured_times(
+    table: Table, rows: np.ndarray, unit: str | None, conditions: dict[str, np.ndarray]
+) -> np.ndarray:
+    """`rows` and the gaps in their series. A model may start from the first time, so it must see them all."""
+    gaps = ~np.isnan(list(conditions.values())).any(axis=0)
+    if unit is not None and gaps.sum() > len(rows):
+        gaps &= table.same_label(table.require(unit), rows)
+    return np.union1d(rows, np.flatnonzero(gaps))
 
 
 def _sort(

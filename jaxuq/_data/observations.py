@@ -7,7 +7,7 @@ import numpy as np
 
 @dataclass(frozen=True)
 class Observations:
-    """One entry per kept row, sorted by unit and then along the series. Every row has a measurement."""
+    """One entry per kept row, sorted by unit and then along the series. Every unit has a measurement."""
 
     measured: dict[str, np.ndarray]  # by output name; NaN where the cell was empty
     conditions: dict[str, np.ndarray]  # by argument name, `over` included; never NaN

@@ -86,6 +86,12 @@ class Table:
         places = {label: i for i, label in enumerate(sorted(set(texts), key=_natural_key))}
         return np.array(list(places)), np.fromiter(map(places.__getitem__, texts), int, len(texts))
 
+    def same_label(self, header: str, rows: np.ndarray) -> np.ndarray:
+        """Which rows have, in this column, what one of `rows` has."""
+        cells = self._column(header)
+        wanted = set(cells[rows].tolist())
+        return np.array([cell in wanted for cell in cells.tolist()])
+
     def error(self, header: str, row: Any, problem: str) -> InputError:
         """The error for one cell; `problem` says what the cell is or holds."""
         return InputError(f"{self.source}, {self.where(int(row))}: column {header!r} {problem}")
