@@ -90,6 +90,13 @@ def test_a_model_that_uses_the_whole_series_is_not_padded(agrees, wrap):
     agrees(posterior["slope"], *next(linear_posterior(design, table.y.to_numpy(), 4 * np.eye(len(table)))))
 
 
+def test_a_series_starts_at_its_first_time_even_if_nothing_was_measured_then(agrees):
+    table = {"run": ["a", "a", "b"], "time": [1.0, 2.0, 0.0], "y": [np.nan, 2.0, np.nan]}
+    model = lambda time, slope: {"y": slope * (time - time[0])}  # noqa: E731
+    posterior = uq.calibrate(model, table, {"slope": STANDARD}, {"y": 1.0}, unit="run", over="time")
+    agrees(posterior["slope"], 1, np.sqrt(0.5))
+
+
 @pytest.mark.parametrize(
     ("noise", "log_likelihood"),
     [
