@@ -23,6 +23,7 @@ from .likelihood.evaluation import Likelihood
 from .likelihood.expansion import Expansion, expand
 
 _MAX_ANCHORED_MODES = 4
+_OUT_OF_THE_RACE = 50.0
 _FIRST_WIDTH = 0.03  # of the prior's; narrow, so that a climber does not step over the peak that it is on
 # Below this cost of one exact value, an expansion saves less than it takes to make.
 _WORTH_EXPANDING = 1e-6
@@ -75,7 +76,13 @@ def find_modes(likelihood: Likelihood, rng: np.random.Generator, known: Modes | 
         best = modes
         if small is not likelihood:
             # What is negligible on a sample of the units may yet win on all of them, so a few extra go along.
-            best = modes[: max(len(modes.important()), 3)]
+            close = modes.log_masses > modes.log_masses[0] - _OUT_OF_THE_RACE
+            best = modes[
+                : max(
+                    len(modes.important()),
+                    3 if likelihood.problem.model.is_black_box else min(close.sum(), 3),
+                )
+            ]
             best = climb(likelihood, best.centres, best.scales, widest=1.0)
             if not len(best):
                 raise no_start(likelihood.problem.model)

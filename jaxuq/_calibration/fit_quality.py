@@ -1,11 +1,13 @@
 """How well the best fit explains the data."""
 
+import functools
 from dataclasses import dataclass
 
 import numpy as np
 import scipy.special
 
-from .likelihood.evaluation import Likelihood
+from .likelihood.evaluation import SEARCH_ITERATIONS, Likelihood
+from .likelihood.rules import gauss_hermite
 
 # Gross misfit: the median unit is this many sds off, and the squared misfits add up to more than chance could
 # give; or the data pull an unknown this many sds into the tail of its prior.
@@ -24,19 +26,20 @@ class Fit:
     counts: np.ndarray
     lost_share: np.ndarray
 
-    @property
+    @functools.cached_property
     def typical(self) -> float:
         """The median unit's misfit, scaled to be about 1 for a right model."""
-        return float(np.sqrt(np.median(self.squares / scipy.special.chdtri(self.counts, 0.5))))
+        medians = self.counts * (1 - 2 / (9 * self.counts)) ** 3  # of the chi-square, by Wilson and Hilferty
+        return float(np.sqrt(np.median(self.squares / medians)))
 
-    @property
+    @functools.cached_property
     def outliers(self) -> np.ndarray:
         """Units that even the misfit of the rest cannot account for, worst first."""
         chance = scipy.special.chdtrc(self.counts, self.squares / max(self.typical, 1) ** 2)
         found = np.flatnonzero(chance < 0.005 / len(chance)) if len(chance) > 2 else np.zeros(0, int)
         return found[np.argsort(-self.squares[found] / self.counts[found])]
 
-    @property
+    @functools.cached_property
     def excess(self) -> float:
         """The root-mean-square misfit without the outliers, if it is surely too large; otherwise 0."""
         squares, count = (np.delete(array, self.outliers).sum() for array in (self.squares, self.counts))
@@ -58,5 +61,12 @@ class Fit:
 
 def judge_fit(likelihood: Likelihood, position: np.ndarray) -> Fit:
     observations, details = likelihood.problem.observations, likelihood.details(position[None])
+    misfit = details.misfit[0]
+    if likelihood.size and likelihood.rule.iterations < SEARCH_ITERATIONS:  # it is known only after a climb
+        misfit = (
+            likelihood.replace(rule=gauss_hermite(likelihood.size, 1, SEARCH_ITERATIONS))
+            .details(position[None])
+            .misfit[0]
+        )
     counts = np.bincount(observations.unit, sum(~np.isnan(v) * 1.0 for v in observations.measured.values()))
-    return Fit(position, details.misfit[0], counts, details.lost_share[0])
+    return Fit(position, misfit, counts, details.lost_share[0])

@@ -16,6 +16,7 @@ import numpy as np
 from .._models.model import Callback, Model
 from .._runtime.arrays import Array
 from .._runtime.errors import InputError, suggest
+from .._runtime.modules import Module
 from .._runtime.parallel import on_cpu
 from .observations import Observations
 
@@ -23,7 +24,7 @@ from .observations import Observations
 _FREE_PADDING = 20_000
 
 
-class Batch(eqx.Module):
+class Batch(Module):
     """Units of similar length. A short unit repeats its last row, with `present` false there."""
 
     conditions: dict[str, Array]  # an axis along which one is constant has length 1

@@ -5,17 +5,17 @@ import dataclasses
 import math
 from typing import Any
 
-import equinox as eqx
 import numpy as np
 
 from .._runtime.arrays import Array, is_traced, namespace, special
 from .._runtime.errors import InputError
+from .._runtime.modules import Module
 
 LOG_ROOT_TWO_PI = 0.5 * math.log(2 * math.pi)
 TINY = 1e-300
 
 
-class AbstractDistribution(eqx.Module):
+class AbstractDistribution(Module):
     """A continuous distribution of one value.
 
     Methods return NumPy arrays for concrete arguments, and also work under `jit`, `vmap` and `grad`.

@@ -11,6 +11,7 @@ import numpy as np
 
 from .._runtime.arrays import Array
 from .._runtime.errors import InputError, ModelError, show_point, suggest
+from .._runtime.modules import Module
 from .._runtime.parallel import map_rows, on_cpu
 from .simulator import AbstractSimulator, FailedRun
 from .traced import Traced
@@ -181,7 +182,7 @@ class Model:
         return outputs, reasons
 
 
-class Callback(eqx.Module):
+class Callback(Module):
     """A simulator called from compiled code. `vmap` hands it whole batches; it has no derivative."""
 
     model: Model = eqx.field(static=True)

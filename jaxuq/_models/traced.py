@@ -13,6 +13,8 @@ import jax
 import numpy as np
 from jax.extend import core
 
+from .._runtime.modules import Module
+
 _LOOPS = {"while", "scan"}
 _DERIVATIVE_RULES = {"jvp_jaxpr_fun", "fwd_jaxpr_thunk", "bwd", "out_trees"}
 _keys: "weakref.WeakKeyDictionary[core.Jaxpr, _Program]" = weakref.WeakKeyDictionary()
@@ -107,7 +109,7 @@ class _Code:
         return isinstance(other, _Code) and self.program == other.program
 
 
-class Traced(eqx.Module):
+class Traced(Module):
     """A function of one pytree, as a pytree: the arrays that it closed over are its leaves."""
 
     constants: list

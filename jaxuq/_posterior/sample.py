@@ -5,13 +5,13 @@ import os
 from collections.abc import Callable, Mapping
 from typing import Any
 
-import equinox as eqx
 import jax.numpy as jnp
 import numpy as np
 
 from .._models.model import Model
 from .._runtime.arrays import Array
 from .._runtime.errors import InputError, UnreliableResult
+from .._runtime.modules import Module
 from .._samplers.base import AbstractSampler
 from .._samplers.driver import draw
 from .._samplers.importance import Guess, adapt
@@ -68,7 +68,7 @@ def sample(
     return posterior
 
 
-class _Density(eqx.Module):
+class _Density(Module):
     traced: Any
 
     def __call__(self, position: Array) -> Array:

@@ -10,12 +10,13 @@ from .._distributions.closed_form import Exponential, LogNormal, Normal, Uniform
 from .._distributions.derived import Empirical, SciPyDistribution, Truncated
 from .._distributions.special import Beta, Gamma
 from .._runtime.arrays import Array, namespace
+from .._runtime.modules import Module
 
 # The largest share of a polynomial's norm that may lie at the ends of the grid that stands for an input.
 _TAIL_SHARE = 1e-9
 
 
-class Polynomials(eqx.Module):
+class Polynomials(Module):
     """Orthonormal in t = (u - shift) / scale, of mean 0 and variance 1, where u is the input's `coordinate`.
 
     t p[k] = off_diagonal[k] p[k + 1] + diagonal[k] p[k] + off_diagonal[k - 1] p[k - 1].

@@ -4,16 +4,29 @@ import functools
 from collections.abc import Callable
 from typing import Any
 
-import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax.sharding import Mesh, PartitionSpec
+from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 
 def on_cpu() -> bool:
     """Whether JAX computes on the CPU, where adaptive solves run faster one by one than in lockstep."""
     return jax.default_backend() == "cpu"
+
+
+class Shared:
+    """A pytree taken apart for compiled code. Kept between calls of `map_rows`, it is sent to the devices once."""
+
+    def __init__(self, tree: Any) -> None:
+        leaves, structure = jax.tree.flatten(tree)
+        is_array = [isinstance(leaf, np.ndarray | np.generic | jax.Array) for leaf in leaves]
+        arrays = [leaf for leaf, sent in zip(leaves, is_array, strict=True) if sent]
+        self.arrays = jax.device_put(arrays, NamedSharding(_mesh(), PartitionSpec()))
+        self.layout = (
+            structure,
+            tuple(None if sent else leaf for leaf, sent in zip(leaves, is_array, strict=True)),
+        )
 
 
 def map_rows(
@@ -34,9 +47,8 @@ def map_rows(
     """
     leaves, structure = jax.tree.flatten(rows)
     count, devices = len(leaves[0]), jax.local_device_count()
-    dynamic, static = eqx.partition(shared, eqx.is_array)
-    static_leaves, static_structure = jax.tree.flatten(static)
-    program = _program(function, tuple(static_leaves), static_structure, width)
+    shared = shared if isinstance(shared, Shared) else Shared(shared)
+    program = _program(function, shared.layout, width)
     capacity = devices * steps * width
     launches = []
     for start in range(0, count, capacity):
@@ -46,7 +58,7 @@ def map_rows(
         turns = (order[:, :, 0] < size).sum(axis=1)
         taken = start + np.minimum(order, size - 1)
         block = structure.unflatten([np.asarray(leaf)[taken] for leaf in leaves])
-        launches.append((size, pick(program(dynamic, block, turns))))
+        launches.append((size, pick(program(shared.arrays, block, turns))))
         if len(launches) > 1:  # fetch one launch behind, so that the devices never wait for Python
             launches[-2] = _fetch(*launches[-2])
     launches[-1] = _fetch(*launches[-1])
@@ -66,6 +78,11 @@ def across_hosts(run_here: Callable[[Any], Any], rows: Any) -> Any:
     return jax.tree.map(lambda leaf: leaf[:count], multihost_utils.process_allgather(results, tiled=True))
 
 
+@functools.cache
+def _mesh() -> Mesh:
+    return Mesh(np.array(jax.local_devices()), ("rows",))
+
+
 def _fetch(size: int, result: Any) -> Any:
     def in_row_order(leaf: jax.Array) -> np.ndarray:
         devices, _, width, *shape = leaf.shape
@@ -76,9 +93,10 @@ def _fetch(size: int, result: Any) -> Any:
 
 
 @functools.lru_cache(maxsize=128)
-def _program(function: Callable, static_leaves: tuple, static_structure: Any, width: int) -> Callable:
-    def on_device(dynamic: Any, block: Any, turns: jax.Array) -> Any:
-        shared = eqx.combine(dynamic, static_structure.unflatten(static_leaves))
+def _program(function: Callable, layout: tuple, width: int) -> Callable:
+    def on_device(arrays: list, block: Any, turns: jax.Array) -> Any:
+        (structure, others), remaining = layout, iter(arrays)
+        shared = structure.unflatten([next(remaining) if leaf is None else leaf for leaf in others])
 
         @jax.jit  # traced once, for both the output shapes and the loop
         def run_turn(rows: Any) -> Any:
@@ -99,6 +117,5 @@ def _program(function: Callable, static_leaves: tuple, static_structure: Any, wi
         return jax.lax.fori_loop(0, turns[0], store_turn, empty)
 
     split = PartitionSpec("rows")
-    mesh = Mesh(np.array(jax.local_devices()), ("rows",))
     specs = (PartitionSpec(), split, split)
-    return jax.jit(jax.shard_map(on_device, mesh=mesh, in_specs=specs, out_specs=split, check_vma=False))
+    return jax.jit(jax.shard_map(on_device, mesh=_mesh(), in_specs=specs, out_specs=split, check_vma=False))

@@ -1,8 +1,10 @@
 """Every process-wide setting that jaxuq makes. Importing this module does not import JAX."""
 
 import contextlib
+import gc
 import os
 import sys
+from collections.abc import Iterator
 
 import platformdirs
 
@@ -28,6 +30,18 @@ def configure() -> None:
             _set("jax_num_cpu_devices", min(usable_cores(), _MAX_CPU_DEVICES))
     if _is_unset("jax_compilation_cache_dir", None):
         _enable_compile_cache()
+
+
+@contextlib.contextmanager
+def without_collection() -> Iterator[None]:
+    """Pause the garbage collector. Imports make many objects and no garbage, and it would scan them repeatedly."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
 
 
 def _enable_compile_cache() -> None:

@@ -4,17 +4,17 @@ import abc
 import math
 from typing import Any, ClassVar
 
-import equinox as eqx
 import numpy as np
 
 from .._runtime.arrays import Array
+from .._runtime.modules import Module
 from .mixture import Mixture
 from .target import LogDensity
 
 Info = dict[str, Array]
 
 
-class AbstractSampler(eqx.Module):
+class AbstractSampler(Module):
     """One chain's step. Chains, devices, warm-up, stopping, checks and checkpoints come from the library.
 
     The log density takes a flat vector, in coordinates that the library keeps close to a standard normal.

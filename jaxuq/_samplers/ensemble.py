@@ -10,6 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from .._runtime.arrays import Array
+from .._runtime.modules import Module
 from .._runtime.parallel import across_hosts, map_rows, on_cpu
 from .base import AbstractSampler
 from .checkpoint import Checkpoint
@@ -29,7 +30,7 @@ class Chunk:
     info: dict[str, np.ndarray]
 
 
-class _Plan(eqx.Module):
+class _Plan(Module):
     sampler: AbstractSampler
     density: Whitened
     tuning: Any

@@ -99,7 +99,7 @@ def run_chains(
             ensemble.advance(1, math.ceil(6 / max(efficiency, 0.03)), record=False)
         room = min(max(2**22, 8 * ensemble.kept * options.ess), MAX_KEPT_VALUES) if options.ess else math.inf
         record = _Record(ensemble, options.thin, room)
-        first = options.draws or max(16, math.ceil(min(options.ess or 0, 4000) * 1.3 / chains))
+        first = options.draws or max(16, math.ceil(min(options.ess or 0, 4000) * 2 / chains))
         with Progress(f"Sampling with {type(sampler).__name__}", 1.0) as bar:
             record.extend(first, bar.update, max_evaluations)
         run = _assess(record, options, report)

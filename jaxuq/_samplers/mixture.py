@@ -3,12 +3,12 @@
 import math
 from collections.abc import Sequence
 
-import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
 
 from .._runtime.arrays import Array, namespace
+from .._runtime.modules import Module
 
 # Heavy enough to cover exponential tails. Even, so that a chi-square draw is a product of uniforms.
 DEGREES = 8
@@ -34,7 +34,7 @@ def log_volume(scale: np.ndarray) -> float:
     return float(np.log(scale).sum() if scale.ndim == 1 else np.linalg.slogdet(scale)[1])
 
 
-class Mixture(eqx.Module):
+class Mixture(Module):
     """The first component is the main one. Its scale gives the coordinates in which samplers work."""
 
     weights: Array

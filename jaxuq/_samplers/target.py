@@ -11,6 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from .._runtime.arrays import Array
+from .._runtime.modules import Module
 from .._runtime.parallel import map_rows, on_cpu
 from .mixture import transform
 
@@ -45,7 +46,7 @@ def _call(function: LogDensity, point: Array) -> Array:
     return function(point)
 
 
-class Whitened(eqx.Module):
+class Whitened(Module):
     """A log density in coordinates where it is about a standard normal. This is what a sampler sees."""
 
     log_density: LogDensity

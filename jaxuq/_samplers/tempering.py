@@ -1,10 +1,10 @@
 """Cools particles from a broad density to the target, and measures the target's total mass on the way."""
 
-import equinox as eqx
 import numpy as np
 import scipy.special
 
 from .._runtime.arrays import Array
+from .._runtime.modules import Module
 from .checkpoint import Checkpoint
 from .ensemble import Ensemble
 from .importance import Guess, largest_power, refit, resample
@@ -16,7 +16,7 @@ _KEPT_SHARE = 0.6
 _MAX_STAGES = 200
 
 
-class _Tempered(eqx.Module):
+class _Tempered(Module):
     broad: Mixture
     log_density: LogDensity
     power: Array

@@ -20,6 +20,7 @@ from .._models.model import Model
 from .._runtime.arrays import Array, is_traced
 from .._runtime.errors import InputError, suggest
 from .._runtime.files import write_tree
+from .._runtime.modules import Module
 from .._runtime.parallel import map_rows
 from . import tables
 from .record import Outputs, Record, write_description
@@ -33,7 +34,7 @@ if TYPE_CHECKING:
 Inputs = Mapping[str, AbstractDistribution]
 
 
-class AbstractSurrogate(eqx.Module):
+class AbstractSurrogate(Module):
     """A cheap stand-in for a model, and itself a model.
 
     A subclass adds its own fields after `inputs`, and gives `predict`. Statistics then come from sampling it.
@@ -223,7 +224,7 @@ class AbstractSurrogate(eqx.Module):
         return self._as_returned({name: v.reshape(shape + v.shape[1:]) for name, v in outputs.items()})
 
 
-class AbstractMethod(eqx.Module):
+class AbstractMethod(Module):
     """How to choose runs of a model and make a surrogate from them."""
 
     @abc.abstractmethod

@@ -11,7 +11,6 @@ from typing import NamedTuple
 
 import equinox as eqx
 import numpy as np
-from scipy.spatial.distance import cdist
 
 from .._runtime.arrays import Array, namespace
 from .base import AbstractSurrogate, Inputs
@@ -111,7 +110,11 @@ def whitening_of(points: np.ndarray) -> np.ndarray:
 
 def nearest_shares(points: np.ndarray, sites: np.ndarray) -> np.ndarray:
     """For each site, the share of `points` to which it is the nearest."""
-    return np.bincount(cdist(points, sites, "sqeuclidean").argmin(axis=1), minlength=len(sites)) / len(points)
+    return np.bincount(squared_distances(points, sites).argmin(axis=1), minlength=len(sites)) / len(points)
+
+
+def squared_distances(rows: np.ndarray, columns: np.ndarray) -> np.ndarray:
+    return sum((a[:, None] - b) ** 2 for a, b in zip(rows.T, columns.T.copy(), strict=True))
 
 
 def _solve(
@@ -123,7 +126,9 @@ def _solve(
     local = (x - origin) @ axes.T
     monomials, terms = _monomials(local), math.comb(size + degree, degree)
     tail = monomials[:, :terms]
-    system = np.block([[cdist(local, local) ** (2 * degree + 1), tail], [tail.T, np.zeros((terms, terms))]])
+    system = np.block(
+        [[squared_distances(local, local) ** (degree + 0.5), tail], [tail.T, np.zeros((terms, terms))]]
+    )
     right = np.vstack([values - level, np.zeros((terms, values.shape[1]))])
     with np.errstate(all="ignore"):
         try:

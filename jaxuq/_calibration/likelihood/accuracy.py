@@ -11,6 +11,7 @@ MAX_PEAKS = 12
 MAX_INTEGRATED = 5
 _NEGLIGIBLE_PEAK = 16.0
 _ACCEPTABLE = 0.04
+_MANY_UNITS = 500
 _MAX_GAUSS_NODES = 800
 # Points along each axis, and steps towards the peak.
 _GAUSS_RULES = ((3, 0), (3, 1), (5, 0), (5, 2), (7, 4), (11, 6))
@@ -88,17 +89,26 @@ def choose_rule(likelihood: Likelihood, probes: np.ndarray, tolerance: float) ->
     if size > MAX_INTEGRATED and has_one_peak:
         return None
     values: dict[int, np.ndarray] = {}
+    # With many units the posterior is narrow, and their errors at two points say more than totals at many.
+    by_unit = likelihood.unit_count >= _MANY_UNITS and has_one_peak and likelihood.is_anchored and size <= 2
+
+    def log_values(rule: Rule) -> np.ndarray:
+        if id(rule) not in values:
+            ruled = likelihood.replace(rule=rule)
+            values[id(rule)] = ruled.details(probes[:2]).log_value if by_unit else ruled(probes)[:, None]
+        return values[id(rule)]
 
     def error(rule: Rule, reference: Rule) -> float:
-        for each in (rule, reference):
-            if id(each) not in values:
-                values[id(each)] = likelihood.replace(rule=each)(probes)
-        usable = np.isfinite(values[id(reference)])
-        difference = values[id(rule)][usable] - values[id(reference)][usable]
+        usable = np.isfinite(log_values(reference)).all(axis=1)
+        difference = log_values(rule)[usable] - log_values(reference)[usable]
         if usable.sum() < 2 or not np.isfinite(difference).all():
             return np.inf
+        totals = difference.sum(axis=1)
+        spread = max(
+            totals.std(ddof=1), by_unit * np.sqrt(difference.var(axis=1).mean() * difference.shape[1])
+        )
         # A constant error moves only the evidence, so it gets more room.
-        return max(difference.std(ddof=1), abs(difference.mean()) / max(4, likelihood.unit_count / 25))
+        return max(spread, abs(totals.mean()) / max(4, likelihood.unit_count / 25))
 
     def ladder(level: int, iterations: int) -> Rule | None:
         return stretched(size, level, iterations) if likelihood.is_anchored else even_grid(size, level)

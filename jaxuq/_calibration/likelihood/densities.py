@@ -2,11 +2,11 @@
 
 from collections.abc import Callable
 
-import equinox as eqx
 import jax
 import jax.numpy as jnp
 
 from ..._runtime.arrays import Array
+from ..._runtime.modules import Module
 from ..._samplers.mixture import transform
 from ..problem.parameters import Parameters
 from .frames import Frame
@@ -19,7 +19,7 @@ def _sum_over_blocks(blocks: Blocks, term: Callable[[Array], Array]) -> Array:
     return term(0) if count == 1 else jax.lax.map(term, jnp.arange(count)).sum()
 
 
-class Marginal(eqx.Module):
+class Marginal(Module):
     """The log posterior of the shared unknowns alone."""
 
     parameters: Parameters
@@ -29,7 +29,7 @@ class Marginal(eqx.Module):
     def __call__(self, position: Array) -> Array:
         def of_group(blocks: Blocks) -> Array:
             def of_block(index: Array) -> Array:
-                block = Block(self.parameters, blocks, position, index)
+                block = Block(self.parameters, blocks, self.parameters.values(position), index)
                 return jnp.where(block.is_real, block.integrate(self.rule).log_value, 0.0).sum()
 
             return _sum_over_blocks(blocks, of_block)
@@ -37,7 +37,7 @@ class Marginal(eqx.Module):
         return self.parameters.log_prior(position) + sum(map(of_group, self.groups))
 
 
-class Joint(eqx.Module):
+class Joint(Module):
     """The log posterior of the shared unknowns and of every unit's values.
 
     A unit's coordinates are nodes of its frame, which moves with the population. That is the centred form
@@ -64,9 +64,7 @@ class Joint(eqx.Module):
             def of_block(index: Array) -> Array:
                 block, frame = self._framed(blocks, position, index)
                 value = (
-                    block.log_integrand(frame.place(nodes[index]))[0]
-                    + block.log_constant()
-                    + frame.log_volume()
+                    block.log_integrand(frame.place(nodes[index])) + block.log_constant() + frame.log_volume()
                 )
                 # The copies that fill a block get a standard normal, which changes nothing else.
                 filler = jax.scipy.stats.norm.logpdf(nodes[index]).sum(0)
@@ -88,8 +86,8 @@ class Joint(eqx.Module):
         return list(map(of_group, self.groups, self._nodes(coordinates)))
 
     def _framed(self, blocks: Blocks, position: Array, index: Array) -> tuple[Block, Frame]:
-        block = Block(self.parameters, blocks, position, index)
-        return block, Frame(*(leaf[0] for leaf in block.frames(0)[0]))
+        block = Block(self.parameters, blocks, self.parameters.values(position), index)
+        return block, Frame(*(leaf[0] for leaf in block.peaks_of(0).frame))
 
     def _nodes(self, coordinates: Array) -> list[Array]:
         nodes, start = [], len(self.centre)

@@ -13,13 +13,13 @@ import numpy as np
 from ..._data.batches import Batch
 from ..._models.model import Callback
 from ..._runtime.arrays import Array
-from ..._runtime.parallel import map_rows, on_cpu
+from ..._runtime.parallel import Shared, map_rows, on_cpu
 from ..problem.parameters import Parameters
 from ..problem.statement import Problem
 from .densities import Marginal
-from .frames import Anchor, Frame
+from .frames import Anchor
 from .rules import Rule, gauss_hermite
-from .units import Block, Blocks, Integral
+from .units import Block, Blocks
 
 SEARCH_ITERATIONS = 25
 # Rough costs in seconds, which set how much searching is affordable. They are fixed, not measured, so that
@@ -54,12 +54,13 @@ class Likelihood:
         self.unit_count = len(problem.observations.labels)
         self.rule = gauss_hermite(self.size, 1, SEARCH_ITERATIONS if self.size else 0)
         self._anchors: Anchor | None = None
+        self._sent: dict[int, Shared] = {}
         self._calls = [_block(g.batch).calls(values_vary_by_unit=self.size > 0) for g in self.groups]
         self._rounds = [len(group.is_real) for group in self.groups]
 
     def replace(self, **changes: Any) -> "Likelihood":
         changed = copy.copy(self)
-        vars(changed).update(changes)
+        vars(changed).update(changes, _sent={} if changes.keys() & {"rule", "groups"} else self._sent)
         return changed
 
     def with_anchors(self, anchors: Anchor) -> "Likelihood":
@@ -114,41 +115,48 @@ class Likelihood:
 
     def __call__(self, positions: np.ndarray) -> np.ndarray:
         """The log posterior at each row; NaN where the model fails."""
-        total = self.problem.parameters.log_prior(positions)
+        total, rows = self.problem.parameters.log_prior(positions), self._rows(positions, 0.0)
         for group, rounds in enumerate(self._rounds):
             # A few positions over many blocks are cut up, so that every device has work.
             parts = min(rounds, jax.local_device_count() if len(positions) < 16 else 1)
-            edges = np.linspace(0, rounds, parts + 1).astype(int)
-            ranges = np.tile(np.stack([edges[:-1], edges[1:]], axis=1), (len(positions), 1))
-            rows = (np.repeat(positions, parts, axis=0), ranges, np.zeros((len(ranges), self.size)))
-            total = total + self._launch(group, rows, lambda result: result[:1])[0][:, 0].reshape(
-                -1, parts
-            ).sum(1)
+            [totals] = self._launch(group, rows, np.arange(parts + 1) * rounds // parts, _totals)
+            total = total + totals[:, 0].reshape(-1, parts).sum(axis=1)
         return total
 
-    def details(self, positions: np.ndarray, shifts: np.ndarray | None = None) -> Details:
+    def details(self, positions: np.ndarray, shifts: Array = 0.0) -> Details:
         """Each unit's integral at each position. `shifts` move the start of the search for its peak."""
-        shifts = np.zeros((len(positions), self.size)) if shifts is None else shifts
-        per_group = []
-        for group, units in enumerate(self.units):
-            ranges = np.tile(np.arange(len(units))[:, None] + [0, 1], (len(positions), 1))
-            rows = (np.repeat(positions, len(units), axis=0), ranges, np.repeat(shifts, len(units), axis=0))
-            last: Integral = self._launch(group, rows, lambda result: result)[1]
-            per_group.append((*last[:3], last.frames.centre[:, 0], last.frames.axes[:, 0]))
-        return Details(*(self.by_unit(arrays, len(positions)) for arrays in zip(*per_group, strict=True)))
+        rows = self._rows(positions, shifts)
+        per_group = [
+            self._launch(i, rows, np.arange(len(units) + 1), tuple)[1] for i, units in enumerate(self.units)
+        ]
+        scalars, centres, axes = np.split(self.by_unit(per_group, len(rows)), [3, 3 + self.size], axis=-1)
+        return Details(*np.moveaxis(scalars, -1, 0), centres, axes.reshape(*centres.shape, self.size))
 
-    def draw_scores(self, positions: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    def draw_scores(
+        self, positions: np.ndarray, rng: np.random.Generator, *, roughly: bool = False
+    ) -> np.ndarray:
         """For each position, a draw of every unit's scores: (position, unit, k)."""
         if not self.size:
             return np.zeros((len(positions), self.unit_count, 0))
+        if (
+            roughly and self.peaks == 1 and self.rule.count <= 5**self.size
+        ):  # the bells will do, and need no program
+            found = self.details(positions)
+            return found.centres + np.einsum(
+                "puj,puji->pui", rng.standard_normal(found.centres.shape), found.axes
+            )
         candidates = int(np.clip(self.rule.count, 12 * self.size**2, 512))
         counts = np.array([self.rule.iterations, candidates])
         per_group = []
         for group, (blocks, units) in enumerate(zip(self.groups, self.units, strict=True)):
             indices = np.tile(np.arange(len(units)), len(positions))
             uniforms = rng.random((len(indices), self.size + 1, units.shape[1]))
-            rows = (np.repeat(positions, len(units), axis=0), indices, uniforms)
-            scores, predictions = map_rows(_draw, (self.problem.traceable, blocks, counts), rows)
+            rows = (
+                np.repeat(self.problem.parameters.table(positions), len(units), axis=0),
+                indices,
+                uniforms,
+            )
+            scores, predictions = map_rows(_draw, (self.problem.structure, blocks, counts), rows)
             self.count_runs(predictions.sum() * self._calls[group], 0)
             per_group.append(scores)
         return self.by_unit(per_group, len(positions))
@@ -168,16 +176,25 @@ class Likelihood:
             self.problem.model.runs += int(runs)
             self.problem.model.failed_runs += int(failures)
 
-    def _launch(self, group: int, rows: tuple, pick: Any) -> Any:
+    def _rows(self, positions: np.ndarray, shifts: Array) -> np.ndarray:
+        return np.hstack(
+            [np.zeros((len(positions), self.size)) + shifts, self.problem.parameters.table(positions)]
+        )
+
+    def _launch(self, group: int, rows: np.ndarray, edges: np.ndarray, pick: Any) -> Any:
+        """Each of `rows` on each range of blocks between `edges`."""
         blocks, model = self.groups[group], self.problem.model
-        least = np.diff(rows[1]).sum() * self._calls[group] * self.rule.count * self.peaks
+        least = len(rows) * edges[-1] * self._calls[group] * self.rule.count * self.peaks
+        ranges = np.tile(np.stack([edges[:-1], edges[1:]], axis=1), (len(rows), 1))
+        rows = np.hstack([ranges, np.repeat(rows, len(edges) - 1, axis=0)])
         if self.max_runs is not None and model.runs + least > self.max_runs:
             raise OutOfRuns
         units = blocks.is_real.shape[1]
         width = 1 if on_cpu() and not isinstance(blocks.function, Callback) else 16
         steps = int(np.clip(2**16 // (units * width * (3 + self.size + self.size**2)), 2, 256 // width))
-        shared = (self.problem.traceable, blocks, self.rule.adjustable())
-        result = map_rows(_integrate, shared, rows, width=width, steps=steps, pick=pick)
+        if group not in self._sent:
+            self._sent[group] = Shared((self.problem.structure, blocks, self.rule.adjustable()))
+        result = map_rows(_integrate, self._sent[group], rows, width=width, steps=steps, pick=pick)
         self.count_runs(result[0][:, 1].sum() * self._calls[group], result[0][:, 2].sum())
         return result
 
@@ -206,24 +223,34 @@ def _block(batch: Batch) -> Batch:
     return jax.tree.map(lambda leaf: leaf[0], batch)
 
 
-def _integrate(shared: tuple[Parameters, Blocks, Rule], row: tuple) -> tuple[Array, Integral]:
-    """The log likelihood, predictions and failures summed over a range of blocks; and the last block's own."""
-    (parameters, blocks, rule), (position, (first, end), shift) = shared, row
+def _integrate(shared: tuple[Parameters, Blocks, Rule], row: Array) -> tuple[Array, Array]:
+    """The log likelihood and the counts, summed over a range of blocks; and the last block's details.
+
+    Arguments and results are packed into few arrays, since each one adds to the cost of a launch.
+    """
+    parameters, blocks, rule = shared
+    size, (first, end) = len(parameters.families), row[:2].astype(int)
+    shift, values = row[2 : 2 + size], parameters.from_row(row[2 + size :])
 
     def add_block(index: Array, carry: tuple) -> tuple:
-        block = Block(parameters, blocks, position, index)
-        integral = block.integrate(rule, shift)
-        log_value = jnp.where(block.is_real, integral.log_value, 0.0).sum()
-        return carry[0] + jnp.stack([log_value, integral.predictions, integral.failures]), integral
+        block = Block(parameters, blocks, values, index)
+        found = block.integrate(rule, shift)
+        log_value = jnp.where(block.is_real, found.log_value, 0.0).sum()
+        details = jnp.vstack([*found[:3], found.frame.centre, *found.frame.axes])
+        return carry[0] + jnp.append(log_value, found.counts), details
 
     if len(blocks.is_real) == 1:
         return add_block(0, (0.0,))
-    anchors, per_unit, count = blocks.anchors, jnp.zeros(blocks.is_real.shape[1]), jnp.asarray(0)
-    frames = Frame(jnp.zeros(anchors.point.shape[1:]), jnp.zeros(anchors.curvature.shape[1:]))
-    empty = Integral(per_unit, per_unit, per_unit, frames, count, count)
+    empty = jnp.zeros((3 + size + size**2, blocks.is_real.shape[1]))
     return jax.lax.fori_loop(first, end, add_block, (jnp.zeros(3), empty))
 
 
 def _draw(shared: tuple[Parameters, Blocks, Array], row: tuple) -> tuple[Array, Array]:
-    (parameters, blocks, (iterations, candidates)), (position, index, uniforms) = shared, row
-    return Block(parameters, blocks, position, index).draw(iterations, candidates, uniforms)
+    (parameters, blocks, (iterations, candidates)), (values, index, uniforms) = shared, row
+    return Block(parameters, blocks, parameters.from_row(values), index).draw(
+        iterations, candidates, uniforms
+    )
+
+
+def _totals(result: tuple) -> tuple:
+    return result[:1]

@@ -6,13 +6,13 @@ of units. The compiled sampler is also the same for every model, so it comes fro
 
 import functools
 import math
-from collections.abc import Iterator
 
 import equinox as eqx
 import numpy as np
 import scipy.special
 
 from ..._runtime.arrays import Array, namespace
+from ..._runtime.modules import Module
 from ..._samplers.importance import normalised
 from ..._samplers.mixture import transform
 from ..._samplers.target import Evaluate
@@ -23,7 +23,7 @@ _CHECK_POINTS = 32
 _CHECK_WIDTH = 1.2
 
 
-class Expansion(eqx.Module):
+class Expansion(Module):
     """A polynomial on an ellipsoid that holds all but a millionth of the mass, and a normal tail outside it."""
 
     centre: Array
@@ -33,21 +33,19 @@ class Expansion(eqx.Module):
 
     def __call__(self, position: Array) -> Array:
         local = transform(self.inverse_scale, position - self.centre)
-        xp, size = namespace(local), len(self.centre)
+        xp = namespace(local)
         square = xp.maximum((local**2).sum(-1), 1.0)
-        variables = [local[..., i] / xp.sqrt(square) for i in range(size)]
-        coefficients = (self.coefficients[i] for i in range(len(self.coefficients)))
-        return _horner(variables, self.degree, coefficients) - _depth(size) * (square - 1)
+        terms = _monomials(local / xp.sqrt(square)[..., None], self.degree)
+        return (terms * self.coefficients).sum(-1) - _depth(len(self.centre)) * (square - 1)
 
 
-def _horner(variables: list[Array], degree: int, coefficients: Iterator[Array]) -> Array:
-    """Takes coefficients in the order of `_exponents`."""
-    if not variables:
-        return next(coefficients)
-    value = _horner(variables[1:], 0, coefficients)
-    for left in range(1, degree + 1):
-        value = value * variables[0] + _horner(variables[1:], left, coefficients)
-    return value
+def _monomials(x: Array, degree: int) -> Array:
+    """Every product of powers of the entries along the last axis, up to `degree`. The constant is last."""
+    exponents, powers = np.array(_exponents(x.shape[-1], degree)), [x**0]
+    for _ in range(degree):
+        powers.append(powers[-1] * x)
+    table = namespace(x).stack(powers, axis=-1)
+    return math.prod(table[..., i, exponents[:, i]] for i in range(x.shape[-1]))
 
 
 @functools.cache
@@ -75,9 +73,8 @@ def expand(
     inverse = np.linalg.inv(axes)
     points, values = np.zeros((0, size)), np.zeros(0)
     for degree in degrees:
-        exponents = np.array(_exponents(size, degree))
         # Fit on radii spread out to the edge. Check on fresh points: from a bell at the mode, and on the edge.
-        fitted = max(math.ceil(1.6 * len(exponents)) + 8, len(points) + 8)
+        fitted = max(math.ceil(1.6 * math.comb(size + degree, size)) + 8, len(points) + 8)
         spread = _at_radii(np.linspace(0.01, 1, fitted - len(points)) ** 0.8, size, rng)
         radii = np.sqrt(scipy.special.chdtri(size, (np.arange(_CHECK_POINTS) + 0.5) / _CHECK_POINTS))
         bell = mode + transform(scale, _at_radii(_CHECK_WIDTH * radii, size, rng))
@@ -88,8 +85,7 @@ def expand(
         values = np.concatenate([values, evaluate(centre + transform(axes, fresh)) - top])
         if not np.isfinite(values).all() or values[-4 * size :].max() > 5 - _depth(size):
             return None
-        powers = points[:, :, None] ** np.arange(degree + 1)
-        design = math.prod(powers[:, i, exponents[:, i]] for i in range(size))
+        design = _monomials(points, degree)
         weights = np.exp(np.maximum(values[:fitted], -30) / 4)
         weighted = design[:fitted] * weights[:, None]
         coefficients = np.linalg.solve(weighted.T @ weighted, weighted.T @ (values[:fitted] * weights))

@@ -4,6 +4,7 @@ Arrays have the units along their last axis. Small matrices are written out, whi
 units instead of calling a library for each.
 """
 
+import math
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -29,7 +30,7 @@ class Frame(NamedTuple):
         return self.centre + _transposed_times(self.axes, node)
 
     def log_volume(self) -> Array:
-        return sum(jnp.log(self.axes[i, i]) for i in range(len(self.centre)))
+        return jnp.log(math.prod(self.axes[i, i] for i in range(len(self.centre))))
 
     def log_density(self, scores: Array) -> Array:
         """The bell's log density, less a constant."""
@@ -57,6 +58,12 @@ class Anchor(NamedTuple):
         return Frame(jnp.clip(centre, -MAX_SCORE, MAX_SCORE), axes)
 
 
+class Peak(NamedTuple):
+    frame: Frame
+    misfit: Array  # the sum of squared residuals and scores there
+    iterations: Array
+
+
 class _Climb(NamedTuple):
     done: Array
     scores: Array
@@ -67,8 +74,8 @@ class _Climb(NamedTuple):
     radius: Array
 
 
-def find_peak(residuals: Callable[[Array], Array], start: Frame, iterations: Array) -> tuple[Frame, Array]:
-    """The frame after Gauss-Newton steps, and how many were taken. `residuals` gives (cells, units).
+def find_peak(residuals: Callable[[Array], Array], start: Frame, iterations: Array) -> Peak:
+    """Where Gauss-Newton steps lead. `residuals` gives (cells, units).
 
     Slopes are differences along the frame's own axes, so the model needs no derivative. A traced
     `iterations` is a limit, and the climb ends when all units have settled; an int is taken in full.
@@ -111,7 +118,8 @@ def find_peak(residuals: Callable[[Array], Array], start: Frame, iterations: Arr
         )
     else:
         state = jax.lax.while_loop(unsettled, iterate, state)
-    return Frame(state.scores + jnp.where(state.promise < jnp.inf, state.step, 0.0), state.axes), state.done
+    centre = state.scores + jnp.where(state.promise < jnp.inf, state.step, 0.0)
+    return Peak(Frame(centre, state.axes), state.cost, state.done)
 
 
 def _times(matrix: Array, vector: Array) -> Array:

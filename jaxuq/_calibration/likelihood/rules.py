@@ -4,17 +4,17 @@ import functools
 import itertools
 import math
 
-import equinox as eqx
 import numpy as np
 
 from ..._runtime.arrays import Array
+from ..._runtime.modules import Module
 
 MAX_NODES = 8192
-# Stretched rules reach this many widths from the peak, for plateaus and heavy tails.
-_REACH = 300
+# Stretched rules take even steps near the peak, and growing ones out to 300 widths, for plateaus and heavy tails.
+_STRETCH, _END = 0.01, 11
 
 
-class Rule(eqx.Module):
+class Rule(Module):
     """`sum(exp(log_weights) f(nodes))` is the integral of `f`, after `iterations` steps towards the peak."""
 
     nodes: Array  # (count, dimension)
@@ -24,8 +24,7 @@ class Rule(eqx.Module):
 
     def adjustable(self) -> "Rule":
         """This rule with its sizes as data, so that one compiled program serves every rule."""
-        capacity = 1024 if self.count <= 1024 else MAX_NODES
-        nodes, log_weights = np.zeros((capacity, self.nodes.shape[1])), np.zeros(capacity)
+        nodes, log_weights = np.zeros((MAX_NODES, self.nodes.shape[1])), np.zeros(MAX_NODES)
         nodes[: self.count], log_weights[: self.count] = self.nodes, self.log_weights
         return Rule(nodes, log_weights, np.asarray(self.count), np.asarray(self.iterations))
 
@@ -47,11 +46,17 @@ def stretched(dimension: int, level: int, iterations: int) -> Rule | None:
     """A rule that assumes little about the integrand, and is finer at each level. None past `MAX_NODES`."""
     if dimension > 2:
         return _quasi_random(dimension, 1024 * 2**level, iterations) if 1024 * 2**level <= MAX_NODES else None
-    step, end = 1 / 2 ** (level / dimension), 2 * math.asinh(_REACH / 2)
-    grid = step * np.arange(-int(end / step), int(end / step) + 1)
-    if len(grid) ** dimension > MAX_NODES:
-        return None
-    return _product(dimension, 2 * np.sinh(grid / 2), np.log(step * np.cosh(grid / 2)), iterations)
+    step = 1 / 2 ** (level / dimension)
+    grid = step * np.arange(-int(_END / step), int(_END / step) + 1)
+    nodes, slopes = grid + _STRETCH * (np.sinh(grid) - grid), 1 + _STRETCH * (np.cosh(grid) - 1)
+    rule = _product(dimension, nodes, np.log(step * slopes), iterations)
+    # A tail runs along one direction, so the corners of the grid are left out.
+    kept = (_product(dimension, grid, grid, 0).nodes ** 2).sum(axis=1) <= _END**2
+    return (
+        Rule(rule.nodes[kept], rule.log_weights[kept], int(kept.sum()), iterations)
+        if kept.sum() <= MAX_NODES
+        else None
+    )
 
 
 @functools.cache

@@ -1,9 +1,9 @@
 """The compiled core: each unit's likelihood, integrated over its own values. Units go a block at a time."""
 
 import math
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
-import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -11,15 +11,16 @@ import numpy as np
 from ..._data.batches import Batch
 from ..._distributions.base import LOG_ROOT_TWO_PI
 from ..._runtime.arrays import Array
-from ..problem.parameters import Parameters
-from .frames import Anchor, Frame, find_peak
+from ..._runtime.modules import Module
+from ..problem.parameters import Parameters, Values
+from .frames import Anchor, Frame, Peak, find_peak
 from .rules import Rule, heavy_tailed
 
 # Nodes further out than this have no weight, and are not worth asking the model about.
 _PLAUSIBLE_SCORE = 8.0
 
 
-class Blocks(eqx.Module):
+class Blocks(Module):
     """A batch cut into equal blocks of units, along a new first axis."""
 
     function: Any
@@ -29,24 +30,23 @@ class Blocks(eqx.Module):
 
 
 class Integral(NamedTuple):
-    """One value for each unit of a block, except the counts. The frames are (peaks, ...)."""
+    """One value for each unit of a block, except the counts."""
 
     log_value: Array
-    misfit: Array  # the sum of squared residuals and scores, where the integrand is highest
+    misfit: Array  # the sum of squared residuals and scores, at the peak, if it was climbed to
     lost_share: Array  # about how much of the bell lies where the model fails
-    frames: Frame
-    predictions: Array  # how often the model was run on the block
-    failures: Array
+    frame: Frame  # of the first peak
+    counts: Array  # how often the model was run on the block, and how many runs failed
 
 
 class Block:
     """One block at one position, while it is being traced."""
 
-    def __init__(self, parameters: Parameters, blocks: Blocks, position: Array, index: Array) -> None:
+    def __init__(self, parameters: Parameters, blocks: Blocks, values: Values, index: Array) -> None:
         own = (blocks.batch, blocks.is_real, blocks.anchors)
         self.batch, self.is_real, self.anchors = jax.tree.map(lambda leaf: jnp.asarray(leaf)[index], own)
         self.function, self.parameters = blocks.function, parameters
-        self.values = parameters.values(position)
+        self.values = values
         self.arguments = parameters.unit_map(self.values)
         self.noises = {s.column: s.noise(self.values, self.batch.extras) for s in parameters.sensors}
         self.size, self.units, self.peaks = (
@@ -70,11 +70,11 @@ class Block:
                 log_stretch += jnp.where(present, stretch, 0.0).sum(0)
         return residuals, log_stretch
 
-    def log_integrand(self, scores: Array, limit: Array = jnp.inf) -> tuple[Array, Array]:
-        """The log of likelihood times population density, less `log_constant`, and the misfit."""
+    def log_integrand(self, scores: Array, limit: Array = jnp.inf) -> Array:
+        """The log of likelihood times population density, less `log_constant`. NaN where the model fails."""
         residuals, log_stretch = self.fit(jnp.clip(scores, -limit, limit))
         misfit = sum(_total(r**2) for r in residuals) + _total(scores**2)
-        return jnp.where(misfit < jnp.inf, log_stretch - misfit / 2, jnp.nan), misfit
+        return log_stretch - misfit / 2 + 0 * misfit  # the last term turns an infinite output into NaN
 
     def log_constant(self) -> Array:
         present, measured = self.batch.present, self.batch.measured
@@ -92,84 +92,85 @@ class Block:
             else jnp.array(True)
         )
 
-    def frames(self, iterations: Array, shift: Array = 0.0) -> tuple[Frame, Array]:
-        """Each peak's frame, from its anchor moved by `shift`, and how often the model was run for them."""
+    def peaks_of(self, iterations: Array, shift: Array = 0.0) -> Peak:
+        """Each peak, along a new first axis, climbed from its anchor moved by `shift`."""
         offset, matrix = self.parameters.linearised(self.values)
 
-        def one_peak(anchor: Anchor) -> tuple[Frame, Array]:
+        def one_peak(anchor: Anchor) -> Peak:
             centre, axes = anchor.frame(offset, matrix)
             start = Frame(centre + jnp.reshape(shift, (-1, 1)), axes)
             return find_peak(lambda scores: jnp.concatenate(self.fit(scores)[0]), start, iterations)
 
         if self.peaks > 1:
-            frames, steps = jax.lax.map(one_peak, self.anchors)
-        else:
-            frames, steps = jax.tree.map(lambda leaf: leaf[None], one_peak(_pick(self.anchors, 0)))
-        return frames, steps.sum() * (self.size + 1)
+            return jax.lax.map(one_peak, self.anchors)
+        return jax.tree.map(lambda leaf: leaf[None], one_peak(_pick(self.anchors, 0)))
 
     def integrate(self, rule: Rule, shift: Array = 0.0) -> Integral:
         if not self.size:
-            scores = jnp.zeros((0, self.units))
-            log_value, misfit = self.log_integrand(scores)
-            failed = jnp.isnan(log_value) & self.is_real
-            frames = Frame(scores[None], scores[None, None][:, :0])
-            return Integral(
-                log_value + self.log_constant(), misfit, 1.0 * failed, frames, jnp.asarray(1), failed.sum()
-            )
+            return self._without_own_values()
         # The integral does not depend on where its nodes lie, so a gradient need not follow them.
-        frames, predictions = jax.lax.stop_gradient(self.frames(rule.iterations, shift))
+        frames, misfits, steps = jax.lax.stop_gradient(self.peaks_of(rule.iterations, shift))
         log_volumes, limit = jax.vmap(Frame.log_volume)(frames), self._limit(frames)
+        nodes, log_weights = jnp.asarray(rule.nodes), jnp.asarray(rule.log_weights)
 
-        def add_node(number: Array, sums: tuple) -> tuple:
-            top, total, best, lost, failures = sums
+        def evaluate(number: Array) -> tuple[Array, Array]:
             peak, row = divmod(number, rule.count) if self.peaks > 1 else (0, number)
-            node, log_weight = jnp.asarray(rule.nodes)[row], jnp.asarray(rule.log_weights)[row]
-            scores = _pick(frames, peak).place(node[:, None])
-            log_value, misfit = self.log_integrand(scores, limit)
-            failed = jnp.isnan(log_value)
-            term = log_value + log_weight + log_volumes[peak] + self._log_share(frames, peak, scores)
-            top, total = _accumulate(top, total, jnp.where(failed, -jnp.inf, term))
-            bell = jnp.exp(log_weight - (node**2).sum() / 2 - self.size * LOG_ROOT_TWO_PI) / self.peaks
-            return top, total, jnp.fmin(best, misfit), lost + failed * bell, failures + failed
+            scores = _pick(frames, peak).place(nodes[row][:, None])
+            log_weight = log_weights[row] + log_volumes[peak] + self._log_share(frames, peak, scores)
+            bell = jnp.exp(log_weights[row] - _total(nodes[row] ** 2) / 2 - self.size * LOG_ROOT_TWO_PI)
+            return self.log_integrand(scores, limit) + log_weight, bell / self.peaks
 
-        zeros = jnp.zeros(self.units)
-        start = (zeros - 1e300, zeros, zeros + jnp.inf, zeros, zeros)
-        top, total, best, lost, failures = jax.lax.fori_loop(0, self.peaks * rule.count, add_node, start)
+        def add(sums: tuple, evaluated: tuple) -> tuple:
+            (top, total, lost, failures), (term, bell) = sums, evaluated
+            return *_accumulate(top, total, term), lost + jnp.isnan(term) * bell, failures + jnp.isnan(term)
+
+        zeros, count = jnp.zeros(self.units), self.peaks * rule.count
+        start = (zeros - 1e300, zeros, zeros, zeros)
+        top, total, lost, failures = _fold(evaluate, add, count, start, (zeros - jnp.inf, 0.0))
         log_value = jnp.where(total > 0, top + jnp.log(total), jnp.nan) + self.log_constant()
         log_value = jnp.where(self.is_possible(), log_value, -jnp.inf)
-        predictions += self.peaks * rule.count
-        return Integral(
-            log_value, best, lost, frames, predictions, (failures * self.is_real).sum().astype(int)
-        )
+        counts = jnp.stack([steps.sum() * (self.size + 1) + count, (failures * self.is_real).sum()])
+        return Integral(log_value, misfits.min(0), lost, _pick(frames, 0), counts)
 
     def draw(self, iterations: Array, count: Array, uniforms: Array) -> tuple[Array, Array]:
-        """A draw of each unit's scores, picked by weight from a lattice shifted by `uniforms` (k + 1, units)."""
-        frames, predictions = self.frames(iterations)
-        log_volumes, limit = jax.vmap(Frame.log_volume)(frames), self._limit(frames)
+        """A draw of each unit's scores, and how often the model was run for it.
 
-        def offer(number: Array, state: tuple) -> tuple:
-            top, total, chosen, luck = state
+        It is picked by weight from a lattice, which is shifted by `uniforms`, shaped (k + 1, units).
+        """
+        frames, _, steps = self.peaks_of(iterations)
+        log_volumes, limit = jax.vmap(Frame.log_volume)(frames), self._limit(frames)
+        strides = jnp.concatenate([1 / count[None], _irrationals(self.size - 1)])[:, None]
+
+        def evaluate(number: Array) -> tuple[Array, Array]:
             peak, row = divmod(number, count) if self.peaks > 1 else (0, number)
-            steps = jnp.concatenate([1 / count[None], _irrationals(self.size - 1)])
-            node, spacing = heavy_tailed(
-                jnp.clip((uniforms[1:] + row * steps[:, None]) % 1, 1e-12, 1 - 1e-12)
-            )
+            levels = uniforms[1:] + row * strides
+            node, spacing = heavy_tailed(jnp.clip(levels - jnp.floor(levels), 1e-12, 1 - 1e-12))
             scores = _pick(frames, peak).place(node)
-            term = self.log_integrand(scores, limit)[0] + jnp.log(spacing.prod(0))
-            term += log_volumes[peak] + self._log_share(frames, peak, scores)
-            term = jnp.where(jnp.isnan(term), -jnp.inf, term)
+            log_weight = jnp.log(spacing.prod(0)) + log_volumes[peak] + self._log_share(frames, peak, scores)
+            return self.log_integrand(scores, limit) + log_weight, scores
+
+        def offer(state: tuple, evaluated: tuple) -> tuple:
+            (top, total, chosen, luck), (term, scores) = state, evaluated
             top, total = _accumulate(top, total, term)
-            chance = jnp.exp(term - top) / jnp.maximum(total, 1e-300)
+            chance = jnp.where(term > -jnp.inf, jnp.exp(term - top) / total, 0.0)
             # What is left of a uniform number after a decision is uniform again.
             taken = luck < chance
             luck = jnp.where(taken, luck / chance, (luck - chance) / (1 - chance))
             return top, total, jnp.where(taken, scores, chosen), luck
 
-        zeros = jnp.zeros(self.units)
-        state = jax.lax.fori_loop(
-            0, self.peaks * count, offer, (zeros - 1e300, zeros, frames.centre[0], uniforms[0])
-        )
-        return state[2], predictions + self.peaks * count
+        zeros, centre = jnp.zeros(self.units), frames.centre[0]
+        start = (zeros - 1e300, zeros, centre, uniforms[0])
+        chosen = _fold(evaluate, offer, self.peaks * count, start, (zeros - jnp.inf, centre))[2]
+        return chosen, steps.sum() * (self.size + 1) + self.peaks * count
+
+    def _without_own_values(self) -> Integral:
+        scores = jnp.zeros((0, self.units))
+        residuals, log_stretch = self.fit(scores)
+        misfit = sum(_total(r**2) for r in residuals)
+        failed = ~(misfit < jnp.inf)
+        log_value = jnp.where(failed, jnp.nan, log_stretch - misfit / 2 + self.log_constant())
+        counts = jnp.stack([1.0, (failed & self.is_real).sum()])
+        return Integral(log_value, misfit, 1.0 * failed, Frame(scores, scores[None][:0]), counts)
 
     def _limit(self, frames: Frame) -> Array:
         return jnp.maximum(_PLAUSIBLE_SCORE, jnp.abs(frames.centre).max(0) + 6)
@@ -191,8 +192,18 @@ def _total(cells: Array) -> Array:
     return sum(cells[i] for i in range(len(cells))) if len(cells) <= 4 else cells.sum(0)
 
 
+def _fold(evaluate: Callable, add: Callable, count: Array, sums: tuple, nothing: tuple) -> tuple:
+    """`sums` after `add(sums, evaluate(i))` for each i. Adding `nothing` must leave them as they are.
+
+    Each turn adds the value of the turn before. Otherwise XLA would copy the whole model into the loop of
+    every sum that uses its result.
+    """
+    return add(*jax.lax.fori_loop(0, count, lambda i, carry: (add(*carry), evaluate(i)), (sums, nothing)))
+
+
 def _accumulate(top: Array, total: Array, term: Array) -> tuple[Array, Array]:
-    """Add `exp(term)` to the sum `total exp(top)`, with one exponential."""
+    """Add `exp(term)` to the sum `total exp(top)`, with one exponential. NaN adds nothing."""
+    term = jnp.where(jnp.isnan(term), -jnp.inf, term)
     rises = term > top
     ratio = jnp.exp(jnp.where(rises, top - term, term - top))
     return jnp.where(rises, term, top), jnp.where(rises, total * ratio + 1, total + ratio)

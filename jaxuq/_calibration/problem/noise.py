@@ -8,9 +8,10 @@ import numpy as np
 
 from ..._distributions.base import LOG_ROOT_TWO_PI
 from ..._runtime.arrays import Array, namespace, special
+from ..._runtime.modules import Module
 
 
-class AbstractNoise(eqx.Module):
+class AbstractNoise(Module):
     """Each field is a number (known) or a distribution (inferred); `sd` may also name a column.
 
     The log likelihood is `-residual^2 / 2 + log_stretch + log_constant`.

@@ -16,6 +16,7 @@ import numpy as np
 from ..._distributions.base import LOG_ROOT_TWO_PI, AbstractDistribution
 from ..._models.traced import Traced
 from ..._runtime.arrays import Array, namespace
+from ..._runtime.modules import Module
 from .noise import AbstractNoise
 
 Values = dict[str, Array]
@@ -39,7 +40,7 @@ class Sensor:
         return self.kind(**fields | ({"sd": extras[self.sd_column]} if self.sd_column else {}))
 
 
-class Family(eqx.Module):
+class Family(Module):
     """The population of one argument. `link` gives a coordinate in which it is about normal."""
 
     build: Callable[[Values], AbstractDistribution]
@@ -57,7 +58,7 @@ class Family(eqx.Module):
         return namespace(x).log(x) if self.is_positive else x
 
 
-class Parameters(eqx.Module):
+class Parameters(Module):
     """`names` and `priors` run along a position. `known` holds the fixed numbers, under the same kind of name."""
 
     priors: tuple[AbstractDistribution, ...]
@@ -80,6 +81,23 @@ class Parameters(eqx.Module):
         """Every value by name. Correlations are partial ones here."""
         pairs = enumerate(zip(self.names, self.priors, strict=True))
         return {**self.known, **{name: prior.from_normal(position[..., i]) for i, (name, prior) in pairs}}
+
+    def table(self, positions: np.ndarray) -> np.ndarray:
+        """`values` as one row for each position, which compiled code reads back with `from_row`.
+
+        Such code then holds no prior, which makes it smaller and lets it serve any.
+        """
+        values = self.values(positions)
+        return np.stack(
+            np.broadcast_arrays(*(values[name] for name in (*self.names, *sorted(self.known)))), axis=1
+        )
+
+    def from_row(self, row: Array) -> Values:
+        return {name: row[i] for i, name in enumerate((*self.names, *sorted(self.known)))}
+
+    def without_numbers(self) -> "Parameters":
+        """What code that is given a row needs."""
+        return dataclasses.replace(self, priors=(), known=dict.fromkeys(self.known))
 
     def reported(self, positions: np.ndarray) -> np.ndarray:
         """The unknowns as the user sees them, along the last axis."""

@@ -37,6 +37,10 @@ class Problem:
     columns: dict[str, str]
 
     @functools.cached_property
+    def structure(self) -> Parameters:
+        return self.traceable.without_numbers()
+
+    @functools.cached_property
     def typical_arguments(self) -> Values:
         """The unknown arguments near the middle of the priors; not at it, where a zero could hide an effect."""
         return {k: v[0] for k, v in self.prior_arguments(1, np.random.default_rng(3), reach=0.2).items()}

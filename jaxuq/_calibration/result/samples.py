@@ -113,8 +113,12 @@ def replicate(
     for blocks in likelihood.groups:
         count = min(len(blocks.is_real), math.ceil(_MAX_REPLICATED_ROWS / blocks.batch.rows[0].size))
         scores = rng.standard_normal((len(positions) * count, likelihood.size, blocks.is_real.shape[1]))
-        rows = (np.repeat(positions, count, axis=0), np.tile(np.arange(count), len(positions)), scores)
-        outputs = map_rows(_outputs, (problem.traceable, blocks), rows, steps=8)
+        rows = (
+            np.repeat(problem.parameters.table(positions), count, axis=0),
+            np.tile(np.arange(count), len(positions)),
+            scores,
+        )
+        outputs = map_rows(_outputs, (problem.structure, blocks), rows, steps=8)
         taken, places = np.unique(blocks.batch.rows[:count], return_index=True)
         all_rows.append(taken)
         columns.append({name: v.reshape(len(positions), -1)[:, places] for name, v in outputs.items()})
@@ -129,5 +133,5 @@ def replicate(
 
 
 def _outputs(shared: tuple, row: tuple) -> dict[str, Array]:
-    (parameters, blocks), (position, index, scores) = shared, row
-    return Block(parameters, blocks, position, index).outputs(scores)
+    (parameters, blocks), (values, index, scores) = shared, row
+    return Block(parameters, blocks, parameters.from_row(values), index).outputs(scores)

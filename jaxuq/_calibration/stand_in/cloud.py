@@ -6,8 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from ..._surrogates.spline import nearest_shares, whitening_of
+from ..._surrogates.spline import nearest_shares, squared_distances, whitening_of
 from ..likelihood.evaluation import Likelihood
+from ..problem.parameters import Values
 from .view import StandIn, View, read_slots
 
 MAX_SHIFT = 0.05  # posterior sds
@@ -58,7 +59,7 @@ def draw_cloud(view: View, likelihood: Likelihood, draws: np.ndarray, rng: np.ra
     which, rows = rng.integers(len(positions), size=_CLOUD_SIZE), rng.integers(len(unit), size=_CLOUD_SIZE)
     scores = np.zeros((_CLOUD_SIZE, 0))
     if likelihood.size:
-        drawn = likelihood.draw_scores(positions, rng)
+        drawn = likelihood.draw_scores(positions, rng, roughly=True)
         # The most extreme units are always there: in a large fleet they are where a surrogate is worst.
         flat = drawn.reshape(-1, likelihood.size)
         extreme = np.concatenate([flat.argmin(axis=0), flat.argmax(axis=0)])
@@ -83,13 +84,12 @@ def spread_out(
 ) -> np.ndarray:
     """The rows of `candidates` that lie furthest from `taken` and each other; every other one by `doubt` too."""
     whitening = whitening_of(candidates)
-    points, gaps = candidates @ whitening.T, np.full(len(candidates), np.inf)
-    for site in taken @ whitening.T:
-        gaps = np.minimum(gaps, ((points - site) ** 2).sum(axis=1))
+    points = candidates @ whitening.T
+    gaps = squared_distances(taken @ whitening.T, points).min(axis=0, initial=np.inf)
     chosen = []
     for turn in range(count):
         chosen.append(np.argmax(np.minimum(gaps, 1e300) ** 0.25 * doubt if turn % 2 else gaps))
-        gaps = np.minimum(gaps, ((points - points[chosen[-1]]) ** 2).sum(axis=1))
+        gaps = np.minimum(gaps, squared_distances(points[chosen[-1:]], points)[0])
     return np.unique(chosen)
 
 
@@ -136,11 +136,11 @@ def check(view: View, stand_in: StandIn, cloud: Cloud, count: int) -> Verdict:
         k: v.reshape(size + 1, len(chosen), -1)
         for k, v in stand_in.surrogate.predict_rows(view.named(inside)).items()
     }
+    parameters = view.problem.parameters
+    values = map(parameters.from_row, parameters.table(cloud.positions[chosen]))
+    vectors = ({k: np.vstack([true[k][i], cheap[k][:, i]]) for k in true} for i in range(len(chosen)))
     squares = np.array(
-        [
-            _squared_error(view, cloud, index, {k: np.vstack([true[k][i], cheap[k][:, i]]) for k in true})
-            for i, index in enumerate(chosen)
-        ]
+        [_squared_error(view, *each) for each in zip(cloud.rows[chosen], values, vectors, strict=True)]
     )
     whitening, given = whitening_of(cloud.x), as_given(cloud.x)
     shares = nearest_shares(cloud.x @ whitening.T, cloud.x[chosen] @ whitening.T)
@@ -152,20 +152,20 @@ def check(view: View, stand_in: StandIn, cloud: Cloud, count: int) -> Verdict:
 
 
 def _squared_error(
-    view: View, cloud: Cloud, index: int, vectors: dict[str, np.ndarray]
+    view: View, row: int, values: Values, vectors: dict[str, np.ndarray]
 ) -> tuple[float, float]:
     """The squared shift if the whole data set had this draw's error, and the mean squared error of a cell.
 
     `vectors` holds the true outputs, the surrogate's, and the surrogate's after a step along each score.
     """
-    observations, parameters, row = view.problem.observations, view.problem.parameters, cloud.rows[index]
+    observations, parameters = view.problem.observations, view.problem.parameters
     start, end = np.searchsorted(observations.unit, observations.unit[row] + np.arange(2))
     rows = (
         np.arange(start, end) if parameters.families or view.continuous else np.arange(len(observations.unit))
     )
     is_whole = all(np.ptp(values[rows]) == 0 for values in view.continuous.values())
     rows = rows if is_whole else np.array([row])
-    values, parts = parameters.values(cloud.positions[index]), []
+    parts = []
     for sensor in parameters.sensors:
         present = rows[~np.isnan(observations.measured[sensor.column][rows])]
         noise = sensor.noise(values, {name: column[present] for name, column in observations.extras.items()})

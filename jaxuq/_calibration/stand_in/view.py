@@ -15,6 +15,7 @@ import numpy as np
 from ..._data.batches import check_outputs, make_batches
 from ..._data.observations import Observations
 from ..._runtime.arrays import Array, namespace
+from ..._runtime.modules import Module
 from ..likelihood.evaluation import Likelihood, OutOfRuns
 from ..problem.statement import Problem
 
@@ -23,7 +24,7 @@ _TIME_GRIDS = (160, 1280)
 _SAME_SERIES = 3e-5
 
 
-class StandIn(eqx.Module):
+class StandIn(Module):
     """A surrogate with the face of a traced model. Outside `low` to `high` it is flat, or NaN if `is_strict`."""
 
     surrogate: Any

@@ -8,12 +8,13 @@ import numpy as np
 from ..._distributions.closed_form import LogNormal
 from ..._distributions.copula import Joint
 from ..._runtime.arrays import Array, namespace
+from ..._runtime.modules import Module
 
 # A tail is heavy if the four-sigma quantile is this many times as far out as the one-sigma quantile.
 _HEAVY_TAIL = 15
 
 
-class Scaling(eqx.Module):
+class Scaling(Module):
     """Takes the box around the runs to the unit cube, after drawing in any long tail.
 
     `shapes` says for each input whether it is taken as it is ("linear"), by its "log", or by the "asinh" of
