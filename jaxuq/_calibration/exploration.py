@@ -56,7 +56,7 @@ def find_modes(likelihood: Likelihood, rng: np.random.Generator, known: Modes | 
     small, size = likelihood.subset(), len(likelihood.problem.parameters.names)
     seconds = small.seconds_per_node * (1 + 4 * (small.size + 1) * bool(small.size))
     # A model with a solver takes seconds to compile, beside which a longer search is not noticed.
-    affordable = (1.0 if small.has_loops else 0.01) / seconds
+    affordable = (0.3 if small.has_loops else 0.01) / seconds
     starts = int(
         np.clip(
             affordable / (12 * (size + 3) * (size + 4) / 2), 2 if size > 24 else 4 if small.size else 8, 48
@@ -88,7 +88,10 @@ def find_modes(likelihood: Likelihood, rng: np.random.Generator, known: Modes | 
                 raise no_start(likelihood.problem.model)
         fit = judge_fit(likelihood, best.centres[0])
         nothing_new = before is not None and _log_mass(modes) < _log_mass(before) + 0.02
-        if known or nothing_new or (len(modes) == 1 and not fit.is_poor):
+        is_clear = len(modes) == 1 or (
+            len(modes.important()) == 1 and modes.agreeing >= max(3, len(points) / 4)
+        )
+        if known or nothing_new or (is_clear and not fit.is_poor):
             break
     best, rivals = best.important(), best[len(best.important()) :][:4]
     mixture = best.mixture()

@@ -12,8 +12,10 @@ import equinox as eqx
 import jax
 import numpy as np
 from jax.extend import core
+from jax.interpreters import partial_eval
 
 from .._runtime.modules import Module
+from .._runtime.settings import without_collection
 
 _LOOPS = {"while", "scan"}
 _DERIVATIVE_RULES = {"jvp_jaxpr_fun", "fwd_jaxpr_thunk", "bwd", "out_trees"}
@@ -118,9 +120,14 @@ class Traced(Module):
 
     def __init__(self, function: Callable[[Any], Any], example: Any) -> None:
         # The fresh lambda gets past JAX's own cache of traces.
-        closed, shapes = jax.make_jaxpr(lambda argument: function(argument), return_shape=True)(example)
+        with without_collection():
+            closed, shapes = jax.make_jaxpr(lambda argument: function(argument), return_shape=True)(example)
         self.constants = [c if isinstance(c, jax.Array) else np.asarray(c) for c in closed.consts]
-        self.code = _Code(closed.jaxpr)
+        # JAX does not prune the body of a loop, and a check whose result is unused would stay there as a
+        # host callback, which keeps a program out of the compile cache.
+        self.code = _Code(
+            partial_eval.dce_jaxpr(closed.jaxpr, [True] * len(closed.out_avals), instantiate=True)[0]
+        )
         self.output_structure = jax.tree.structure(shapes)
 
     def __call__(self, argument: Any) -> Any:

@@ -1,13 +1,17 @@
 """Maps a function over many rows on every local device, with one compiled program for any row count."""
 
+import contextlib
 import functools
-from collections.abc import Callable
+import threading
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
+
+_SLOW_SECONDS = 0.3
 
 
 def on_cpu() -> bool:
@@ -63,6 +67,18 @@ def map_rows(
             launches[-2] = _fetch(*launches[-2])
     launches[-1] = _fetch(*launches[-1])
     return jax.tree.map(lambda *parts: np.concatenate(parts), *launches)
+
+
+@contextlib.contextmanager
+def meanwhile(prepare: Callable[[], Any]) -> Iterator[None]:
+    """If the block proves slow, as when it compiles, run `prepare` beside it. `prepare` may only warm caches."""
+    timer = threading.Timer(_SLOW_SECONDS, prepare)
+    timer.start()
+    try:
+        yield
+    finally:
+        timer.cancel()
+        timer.join()
 
 
 def across_hosts(run_here: Callable[[Any], Any], rows: Any) -> Any:

@@ -34,7 +34,7 @@ def configure() -> None:
 
 @contextlib.contextmanager
 def without_collection() -> Iterator[None]:
-    """Pause the garbage collector. Imports make many objects and no garbage, and it would scan them repeatedly."""
+    """Pause the garbage collector. Importing and tracing make many lasting objects, which it would scan in vain."""
     was_enabled = gc.isenabled()
     gc.disable()
     try:

@@ -8,6 +8,7 @@ import numpy as np
 
 from .._runtime.parallel import on_cpu
 from .base import AbstractSampler
+from .batched import runs_in_batches
 from .checkpoint import Checkpoint
 from .diagnostics import GROUPS
 from .ensemble import Ensemble
@@ -25,6 +26,7 @@ from .tempering import temper
 # Below these efficiencies a mixture is too poor to be the only proposal, or to be worth jumping with.
 GOOD_GUESS = 0.25
 _USEFUL_GUESS = 0.03
+_BATCHED_CHAINS = 8
 
 
 def draw(
@@ -84,6 +86,8 @@ def _default_chains(target: Target, sampler: AbstractSampler, guess: Guess) -> i
     devices = jax.device_count()
     if not on_cpu():
         return devices * (64 if isinstance(sampler, NUTS) or guess.mixture.dimension > 1000 else 1024)
+    if runs_in_batches(sampler):
+        return _BATCHED_CHAINS
     least = 64 if isinstance(sampler, ChEES) else 16 if target.lockstep and not sampler.needs_gradient else 4
     return max(least, devices)
 

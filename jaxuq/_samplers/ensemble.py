@@ -13,6 +13,7 @@ from .._runtime.arrays import Array
 from .._runtime.modules import Module
 from .._runtime.parallel import across_hosts, map_rows, on_cpu
 from .base import AbstractSampler
+from .batched import advance_independently, runs_in_batches
 from .checkpoint import Checkpoint
 from .kernels.gradient import NUTS
 from .kernels.metropolis import jump
@@ -65,6 +66,7 @@ class Ensemble:
             np.clip(_VALUES_PER_CHUNK // (chains * (kept + 4)), 4, 1024 if kept == size else 8)
         )
         self._seed, self._jumps, self._checkpoint, self._chunks = seed, jumps, checkpoint, 0
+        self._in_batches = runs_in_batches(sampler) and kept == size
         self._derivative = derivative_of(target.log_density, size) if sampler.needs_gradient else "reverse"
 
     def advance(self, draws: int, thin: int = 1, *, record: bool = True) -> Chunk:
@@ -87,11 +89,15 @@ class Ensemble:
         evaluations += round(thin * chunk.info["evaluations"].sum()) if "evaluations" in chunk.info else steps
         evaluations *= 2 * len(self.centre) + 1 if self._derivative == "differences" else 1
         self.evaluations += evaluations
-        self.target.evaluations += evaluations
-        self.target.failures += round(thin * np.sum(chunk.info.get("failed", 0)))
+        if not self._in_batches:  # those went through the target, which has counted them
+            self.target.evaluations += evaluations
+            self.target.failures += round(thin * np.sum(chunk.info.get("failed", 0)))
 
     def _run(self, draws: int, thin: int) -> dict[str, np.ndarray]:
         target = self.target
+        if self._in_batches:
+            rng = np.random.default_rng([self._seed, self._chunks])
+            return advance_independently(target, self.mixture, self.positions, draws, thin, rng)
         plan = _Plan(
             self.sampler,
             Whitened(target.log_density, target.screen, self.centre, self.scale, self._derivative),

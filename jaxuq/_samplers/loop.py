@@ -52,7 +52,7 @@ class _Record:
         steps, ensemble = (self.length + draws) * self.thin, self.ensemble
         while self.length * self.thin < steps and (ensemble.evaluations < max_evaluations or not self.chunks):
             # Chunks start short and grow, so that a slow model soon shows progress and reaches the checkpoint.
-            longest = ensemble.capacity if ensemble.target.lockstep else max(16, self.length // 4)
+            longest = ensemble.capacity if ensemble.target.lockstep else max(16, self.length // 2)
             self.chunks.append(
                 ensemble.advance(min(math.ceil(steps / self.thin) - self.length, longest), self.thin)
             )

@@ -19,7 +19,8 @@ def transform(scale: Array, vectors: Array) -> Array:
     if scale.ndim == 1:
         return vectors * scale
     if namespace(scale, vectors) is np:
-        return vectors @ scale.T
+        # Transposed, the result has each coordinate in one run of memory, which NumPy works on far faster.
+        return (scale @ vectors.T).T if vectors.ndim == 2 else vectors @ scale.T
     # Written out, the product fuses with its neighbours; as `@` it would be a library call in every step.
     return (scale * vectors[..., None, :]).sum(-1)
 
@@ -86,11 +87,14 @@ class Mixture(Module):
 
     def sample(self, count: int, rng: np.random.Generator) -> np.ndarray:
         """Independent draws, in NumPy."""
-        points = rng.standard_normal((count, self.dimension))
-        points *= np.sqrt(DEGREES / rng.chisquare(DEGREES, (count, 1)))
-        which = rng.choice(len(self.weights), count, p=self.weights)
-        for index, (centre, scale) in enumerate(zip(self.centres, self.scales, strict=True)):
-            points[which == index] = centre + transform(scale, points[which == index])
+        standard = rng.standard_normal((self.dimension, count)) * np.sqrt(
+            DEGREES / rng.chisquare(DEGREES, count)
+        )
+        which = np.searchsorted(np.cumsum(self.weights)[:-1], rng.random(count))
+        points = self.centres[0] + transform(self.scales[0], standard.T)
+        for index in range(1, len(self.weights)):
+            rows = np.flatnonzero(which == index)
+            points[rows] = self.centres[index] + transform(self.scales[index], standard.T[rows])
         return points
 
     def joined(self, other: "Mixture", share: float) -> "Mixture":

@@ -28,6 +28,7 @@ class Modes:
     centres: np.ndarray
     scales: np.ndarray
     heights: np.ndarray
+    agreeing: int = 0  # how many climbers ended on the first
 
     def __len__(self) -> int:
         return len(self.centres)
@@ -75,7 +76,12 @@ def climb(evaluate: Evaluate, starts: np.ndarray, scales: np.ndarray, *, widest:
         alive[sized] = ~_shadowed(centres[sized], scales[sized], heights[sized])
         active &= alive
     found = Modes(centres, scales, heights)[alive]
-    return found[np.argsort(-found.log_masses)]
+    found = found[np.argsort(-found.log_masses)]
+    if len(found):
+        found.agreeing = int(
+            ((np.linalg.solve(found.scales[0], (centres - found.centres[0]).T) ** 2).sum(0) < 9).sum()
+        )
+    return found
 
 
 def axis_widths(evaluate: Evaluate, point: np.ndarray) -> np.ndarray:

@@ -1,11 +1,12 @@
 """The log posterior itself as a polynomial around its mode, checked against exact values.
 
 With many units it is smooth and nearly quadratic, and a step of a chain then costs the same for any number
-of units. The compiled sampler is also the same for every model, so it comes from the compile cache.
+of units. A compiled sampler on it is also the same for every model, so it comes from the compile cache.
 """
 
 import functools
 import math
+from collections.abc import Iterator
 
 import equinox as eqx
 import numpy as np
@@ -33,19 +34,24 @@ class Expansion(Module):
 
     def __call__(self, position: Array) -> Array:
         local = transform(self.inverse_scale, position - self.centre)
-        xp = namespace(local)
-        square = xp.maximum((local**2).sum(-1), 1.0)
-        terms = _monomials(local / xp.sqrt(square)[..., None], self.degree)
-        return (terms * self.coefficients).sum(-1) - _depth(len(self.centre)) * (square - 1)
+        xp, variables = namespace(local), [local[..., i] for i in range(len(self.centre))]
+        square = xp.maximum(sum(v * v for v in variables), 1.0)
+        shrink, coefficients = (
+            1 / xp.sqrt(square),
+            (self.coefficients[i] for i in range(len(self.coefficients))),
+        )
+        inside = _horner([v * shrink for v in variables], self.degree, coefficients)
+        return inside - _depth(len(variables)) * (square - 1)
 
 
-def _monomials(x: Array, degree: int) -> Array:
-    """Every product of powers of the entries along the last axis, up to `degree`. The constant is last."""
-    exponents, powers = np.array(_exponents(x.shape[-1], degree)), [x**0]
-    for _ in range(degree):
-        powers.append(powers[-1] * x)
-    table = namespace(x).stack(powers, axis=-1)
-    return math.prod(table[..., i, exponents[:, i]] for i in range(x.shape[-1]))
+def _horner(variables: list[Array], degree: int, coefficients: Iterator[Array]) -> Array:
+    """Takes coefficients in the order of `_exponents`."""
+    if not variables:
+        return next(coefficients)
+    value = _horner(variables[1:], 0, coefficients)
+    for left in range(1, degree + 1):
+        value = value * variables[0] + _horner(variables[1:], left, coefficients)
+    return value
 
 
 @functools.cache
@@ -85,7 +91,8 @@ def expand(
         values = np.concatenate([values, evaluate(centre + transform(axes, fresh)) - top])
         if not np.isfinite(values).all() or values[-4 * size :].max() > 5 - _depth(size):
             return None
-        design = _monomials(points, degree)
+        powers, exponents = points[:, :, None] ** np.arange(degree + 1), np.array(_exponents(size, degree))
+        design = math.prod(powers[:, i, exponents[:, i]] for i in range(size))
         weights = np.exp(np.maximum(values[:fitted], -30) / 4)
         weighted = design[:fitted] * weights[:, None]
         coefficients = np.linalg.solve(weighted.T @ weighted, weighted.T @ (values[:fitted] * weights))

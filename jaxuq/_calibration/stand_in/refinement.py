@@ -2,11 +2,13 @@
 
 import dataclasses
 import math
+import types
 
 import numpy as np
 
 from ..._distributions.closed_form import Uniform
 from ..._runtime.errors import ModelError
+from ..._runtime.parallel import meanwhile
 from ..._samplers.options import Options
 from ..._surrogates.base import AbstractSurrogate, Inputs
 from ..._surrogates.chaos.projection import Projection
@@ -20,6 +22,7 @@ MAX_SPLINE_RUNS = 700
 _POLYNOMIAL_ORDERS = {1: 8, 2: 6, 3: 5, 4: 4, 5: 4}  # by the number of inputs
 _MAX_POLYNOMIAL_CASES = 200
 _CHEAP_CHECK_POINTS = 24
+_LARGE_FLEET = 5000
 # A surrogate this accurate over the priors, relative to the outputs' spread, is trusted to show every mode.
 _ROUGHLY_RIGHT = 0.03
 _MARGIN = 0.25
@@ -55,7 +58,9 @@ def polynomial_survey(view: View, true: Likelihood, options: Options, rng: np.ra
     """
     order = _POLYNOMIAL_ORDERS.get(len(view.inputs)) if len(view.cases) <= _MAX_POLYNOMIAL_CASES else None
     rough = None
-    if order and (chaos := _project(view, order, view.prior_box)) and _is_roughly_right(view, chaos, rng):
+    with meanwhile(lambda: order and _compile_on_blank(view, order)):
+        chaos = _project(view, order, view.prior_box) if order else None
+    if chaos and _is_roughly_right(view, chaos, rng):
         stand_in = view.stand_in(chaos, widened(view.prior_box, _MARGIN))
         if not (rough := find_modes(view.likelihood(stand_in), rng)).fit.is_gross:
             rough, verdict = _completed_and_checked(view, stand_in, rough, options, rng)
@@ -86,9 +91,30 @@ def _project(view: View, order: int, box: np.ndarray) -> AbstractSurrogate | Non
         return None
 
 
+def _compile_on_blank(view: View, order: int) -> None:
+    """Compile the likelihood on an expansion of zeros, which has the shape of the one that is being fitted."""
+
+    def zeros(points: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
+        shape = (len(points[view.inputs[0]]), view.slot_count)
+        return {name: np.zeros(shape) for name in view.problem.observations.measured}
+
+    blank = Projection(order).fit(
+        types.SimpleNamespace(run=zeros, runs=0), uniform_inputs(view, view.prior_box), 0
+    )  # type: ignore[arg-type]
+    view.likelihood(view.stand_in(blank, view.prior_box)).subset()(
+        np.zeros((1, len(view.problem.parameters.names)))
+    )
+
+
 def _completed_and_checked(
     view: View, stand_in: StandIn, rough: Survey, options: Options, rng: np.random.Generator
 ) -> tuple[Survey, Verdict]:
+    if (
+        rough.likelihood.unit_count > _LARGE_FLEET
+    ):  # completing is then too dear to spend on a surrogate that will fail
+        verdict = check(view, stand_in, _cloud_of(view, rough, rng), _CHEAP_CHECK_POINTS)
+        if not is_settled(rough, verdict):
+            return rough, verdict
     survey = pilot(complete(rough, options, rng), options, rng)
     return survey, check(view, stand_in, _cloud_of(view, survey, rng), _CHEAP_CHECK_POINTS)
 

@@ -112,6 +112,11 @@ class View:
         return self.problem.model.runs
 
     @property
+    def slot_count(self) -> int:
+        over = self.problem.observations.over
+        return sum(len(case[over]) if over else 1 for case in self.cases)
+
+    @property
     def affordable(self) -> float:
         """How many more points the budget allows."""
         return np.floor((self.max_runs - self.runs) / len(self.cases))

@@ -5,11 +5,11 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
-from blackjax.mcmc import random_walk
 
 from ..._runtime.arrays import Array
 from ..base import AbstractSampler, Info
 from ..mixture import Mixture
+from . import blackjax
 from .metropolis import metropolis_step
 
 _SCREENED_STEPS = 24
@@ -22,7 +22,7 @@ class DelayedAcceptance(AbstractSampler):
     """
 
     def init(self, log_density: Any, key: Array, position: Array) -> Any:
-        return random_walk.init(position, lambda x: log_density(x) - log_density.screen(x))
+        return blackjax.mcmc.random_walk.init(position, lambda x: log_density(x) - log_density.screen(x))
 
     def step(self, log_density: Any, key: Array, state: Any, tuning: Mixture) -> tuple[Any, Info]:
         def screened_step(inner: Any, key: Array) -> tuple[Any, None]:
@@ -44,7 +44,7 @@ class DelayedAcceptance(AbstractSampler):
             return moved._replace(logdensity=moved.logdensity + offset(moved.position)), None
 
         def propose(key: Array) -> Array:
-            inner = random_walk.init(state.position, log_density.screen)
+            inner = blackjax.mcmc.random_walk.init(state.position, log_density.screen)
             return jax.lax.scan(screened_step, inner, jax.random.split(key, _SCREENED_STEPS))[0].position
 
         return metropolis_step(lambda x: log_density(x) - log_density.screen(x), key, state, propose)

@@ -6,13 +6,13 @@ from typing import Any, ClassVar
 import jax
 import jax.numpy as jnp
 import numpy as np
-from blackjax.mcmc import hmc, mala, nuts
 
 from ..._runtime.arrays import Array
 from ..._runtime.errors import InputError
 from ..base import AbstractSampler, Info, tuned_step_size
 from ..mixture import Mixture
 from ..target import LogDensity
+from . import blackjax
 
 _MAX_LEAPFROG_STEPS = 512
 
@@ -24,13 +24,13 @@ class MALA(AbstractSampler):
     target_acceptance: ClassVar[float] = 0.55
 
     def init(self, log_density: LogDensity, key: Array, position: Array) -> Any:
-        return mala.init(position, log_density)
+        return blackjax.mcmc.mala.init(position, log_density)
 
     def step(self, log_density: LogDensity, key: Array, state: Any, tuning: Array) -> tuple[Any, Info]:
         # Now and then a far shorter step frees a chain from a steep tail, where the drift overshoots.
         jitter_key, key = jax.random.split(key)
         step_size = tuning * jnp.minimum(1, (5 * jax.random.uniform(jitter_key)) ** 3)
-        state, info = mala.build_kernel()(key, state, log_density, step_size)
+        state, info = blackjax.mcmc.mala.build_kernel()(key, state, log_density, step_size)
         return state, {"acceptance_rate": info.acceptance_rate}
 
     def warmup_steps(self, dimension: int) -> int:
@@ -48,10 +48,12 @@ class NUTS(AbstractSampler):
             raise InputError(f"NUTS: acceptance must lie between 0 and 1, not {self.acceptance}.")
 
     def init(self, log_density: LogDensity, key: Array, position: Array) -> Any:
-        return nuts.init(position, log_density)
+        return blackjax.mcmc.nuts.init(position, log_density)
 
     def step(self, log_density: LogDensity, key: Array, state: Any, tuning: Array) -> tuple[Any, Info]:
-        state, info = nuts.build_kernel()(key, state, log_density, tuning, jnp.ones_like(state.position))
+        state, info = blackjax.mcmc.nuts.build_kernel()(
+            key, state, log_density, tuning, jnp.ones_like(state.position)
+        )
         ends = info.trajectory_leftmost_state.logdensity + info.trajectory_rightmost_state.logdensity
         return state, _trajectory_info(info, ends)
 
@@ -72,7 +74,7 @@ class AbstractLeapfrog(AbstractSampler):
     target_acceptance: ClassVar[float] = 0.8
 
     def init(self, log_density: LogDensity, key: Array, position: Array) -> Any:
-        return hmc.init(position, log_density)
+        return blackjax.mcmc.hmc.init(position, log_density)
 
     def first_tuning(self, guess: Mixture) -> dict[str, Array]:
         return {"step_size": np.asarray(guess.dimension**-0.25), "length": np.asarray(3.0)}
@@ -95,7 +97,7 @@ class AbstractLeapfrog(AbstractSampler):
         length = jax.random.uniform(length_key, minval=0.05) * tuning["length"]
         steps = jnp.clip(jnp.ceil(length / tuning["step_size"]), 1, _MAX_LEAPFROG_STEPS).astype(int)
         step_size = jnp.minimum(tuning["step_size"], length / steps)
-        state, outcome = hmc.build_kernel()(
+        state, outcome = blackjax.mcmc.hmc.build_kernel()(
             key, state, log_density, step_size, jnp.ones_like(state.position), steps
         )
         info = _trajectory_info(outcome, outcome.proposal.logdensity)

@@ -7,12 +7,12 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
-from blackjax.mcmc import random_walk
 
 from ..._runtime.arrays import Array
 from ..base import AbstractSampler, Info
 from ..mixture import Mixture
 from ..target import LogDensity
+from . import blackjax
 
 
 def metropolis_step(
@@ -26,7 +26,7 @@ def metropolis_step(
         info["failed"] = jnp.isnan(value)
         return value
 
-    state, outcome = random_walk.build_rmh()(key, state, watched, lambda key, _: propose(key))
+    state, outcome = blackjax.mcmc.random_walk.build_rmh()(key, state, watched, lambda key, _: propose(key))
     return state, {"acceptance_rate": outcome.acceptance_rate, **info}
 
 
@@ -38,14 +38,16 @@ def importance_of(log_density: LogDensity, mixture: Mixture) -> LogDensity:
 def jump(log_density: LogDensity, key: Array, position: Array, mixture: Mixture) -> Array:
     """One independence step, which can carry a chain from one mode to another."""
     relative = importance_of(log_density, mixture)
-    return metropolis_step(relative, key, random_walk.init(position, relative), mixture.draw)[0].position
+    return metropolis_step(relative, key, blackjax.mcmc.random_walk.init(position, relative), mixture.draw)[
+        0
+    ].position
 
 
 class RandomWalk(AbstractSampler):
     """Random-walk Metropolis-Hastings. It learns the shape and the size of its steps during warm-up."""
 
     def init(self, log_density: LogDensity, key: Array, position: Array) -> Any:
-        return random_walk.init(position, log_density)
+        return blackjax.mcmc.random_walk.init(position, log_density)
 
     def step(self, log_density: LogDensity, key: Array, state: Any, tuning: Array) -> tuple[Any, Info]:
         def propose(key: Array) -> Array:
@@ -61,7 +63,7 @@ class Independence(AbstractSampler):
     """Proposes from a Student-t mixture fitted to the posterior. The fastest sampler for a few unknowns."""
 
     def init(self, log_density: LogDensity, key: Array, position: Array) -> Any:
-        return random_walk.init(position, log_density)
+        return blackjax.mcmc.random_walk.init(position, log_density)
 
     def step(self, log_density: LogDensity, key: Array, state: Any, tuning: Mixture) -> tuple[Any, Info]:
         relative = state._replace(logdensity=state.logdensity - tuning(state.position))
