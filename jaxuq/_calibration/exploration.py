@@ -66,7 +66,7 @@ def find_modes(likelihood: Likelihood, rng: np.random.Generator, known: Modes | 
     modes = known
     for attempt in range(4 if size <= MAX_DENSE else 1):
         before = modes
-        points = known.centres if known else _starts(small, starts << attempt, screened << 2 * attempt, rng)
+        points = known.centres if known else _starts(small, starts << attempt, screened << attempt, rng)
         scales = known.scales if known else np.tile(_FIRST_WIDTH * np.eye(size), (len(points), 1, 1))
         if before and not known:
             points, scales = np.vstack([before.centres, points]), np.vstack([before.scales, scales])
@@ -91,7 +91,12 @@ def find_modes(likelihood: Likelihood, rng: np.random.Generator, known: Modes | 
         is_clear = len(modes) == 1 or (
             len(modes.important()) == 1 and modes.agreeing >= max(3, len(points) / 4)
         )
-        if known or nothing_new or (is_clear and not fit.is_poor):
+        if (
+            known
+            or nothing_new
+            or (is_clear and not fit.is_poor)
+            or (fit.is_gross and (attempt or affordable < 100))
+        ):
             break
     best, rivals = best.important(), best[len(best.important()) :][:4]
     mixture = best.mixture()

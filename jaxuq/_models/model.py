@@ -1,7 +1,7 @@
 """One face for every kind of model: its arguments, running it over many points, and tracing it."""
 
 import inspect
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from typing import Any
 
 import equinox as eqx
@@ -25,8 +25,9 @@ _NOT_FINITE = "an output is NaN or infinite"
 class Model:
     """Wraps a JAX function, a surrogate or a simulator for the length of one call, and counts its runs."""
 
-    def __init__(self, function: Any) -> None:
-        self.function = function
+    def __init__(self, function: Any, wanted: Collection[str] = ()) -> None:
+        """If the model has all the `wanted` outputs, its others are dropped, so that a NaN there is no failure."""
+        self.function, self._wanted = function, wanted
         self.is_black_box = isinstance(function, AbstractSimulator)
         if not self.is_black_box and not callable(function):
             raise InputError(
@@ -134,6 +135,8 @@ class Model:
 
     def _named(self, result: Any, xp: Any) -> dict[str, Array]:
         self.returns_bare_value = not isinstance(result, Mapping)
+        if self._wanted and not self.returns_bare_value and all(name in result for name in self._wanted):
+            result = {name: result[name] for name in self._wanted}
         outputs = {}
         for name, value in ({BARE: result} if self.returns_bare_value else result).items():
             try:

@@ -68,7 +68,9 @@ def climb(evaluate: Evaluate, starts: np.ndarray, scales: np.ndarray, *, widest:
         # A climber stops once it gains nothing, or too little to catch up with the best in the time left.
         lag = heights.max() - heights[rows] - 10 * _NEGLIGIBLE if np.isfinite(heights.max()) else 0
         hopeless = (done > 8) & (gain * (_MAX_ROUNDS - done) < lag)
-        active[rows] = ((gain > 0.03) | ((change > 0.7) & (done < 40))) & ~hopeless
+        active[rows] = (
+            (gain > 0.03 + 1e-8 * np.abs(heights[rows])) | ((change > 0.7) & (done < 40))
+        ) & ~hopeless
         # Only climbers that know their width can tell whether they share a peak.
         is_sized[rows] = (change < 0.7) | ~active[rows]
         alive &= np.isfinite(heights)

@@ -55,7 +55,7 @@ def fit(
     if callable(model) or isinstance(model, AbstractSimulator):
         if columns is not None:
             raise InputError("columns= names the headers of a table, and the model is a function.")
-        return _fit_model(Model(model), joint, method, wanted, check_runs, seed)
+        return _fit_model(Model(model, wanted or ()), joint, method, wanted, check_runs, seed)
     if not isinstance(method, AbstractScatteredMethod):
         raise InputError(
             f"{type(method).__name__} chooses its own runs, so it needs a function. For a table of runs, use "

@@ -24,18 +24,18 @@ def observe(table=TABLE, **options):
 @pytest.mark.parametrize("over", ["time", "Time"])
 def test_series_are_the_same_in_any_row_order(seed, over):
     found = observe(pd.DataFrame(TABLE).sample(frac=1, random_state=seed), unit="motor", over=over)
-    assert (found.labels.tolist(), found.unit.tolist(), found.over) == (["M2", "M10"], [0, 0, 1, 1], "time")
+    assert (found.labels.tolist(), found.unit.tolist(), found.over) == (["M2", "M10"], [0, 0, 0, 1, 1], "time")
     assert {k: v.tolist() for k, v in found.conditions.items()} == {
-        "time": [1, 3, 1, 2],
-        "load": [4, 4, 5, 5],
+        "time": [1, 2, 3, 1, 2],
+        "load": [4, 4, 4, 5, 5],
     }
-    np.testing.assert_array_equal(found.measured["speed"], [np.nan, 0.5, 0.1, 0.2])
-    np.testing.assert_array_equal(found.measured["current"], [3, np.nan, 2, 1])
+    np.testing.assert_array_equal(found.measured["speed"], [np.nan, np.nan, 0.5, 0.1, 0.2])
+    np.testing.assert_array_equal(found.measured["current"], [3, np.nan, np.nan, 2, 1])
 
 
 def test_units_without_a_unit_column():
     assert observe().unit.tolist() == [0, 1, 2, 3]
-    assert observe(TABLE | {"load": 3}, over="time").unit.tolist() == [0, 0, 0, 0]
+    assert observe(TABLE | {"load": 3}, over="time").unit.tolist() == [0, 0, 0, 0, 0]
 
 
 @pytest.mark.parametrize(

@@ -54,6 +54,7 @@ class Likelihood:
         self.unit_count = len(problem.observations.labels)
         self.rule = gauss_hermite(self.size, 1, SEARCH_ITERATIONS if self.size else 0)
         self._anchors: Anchor | None = None
+        self._dearness = getattr(functions[0], "dearness", 1.0)
         self._sent: dict[int, Shared] = {}
         self._calls = [_block(g.batch).calls(values_vary_by_unit=self.size > 0) for g in self.groups]
         self._rounds = [len(group.is_real) for group in self.groups]
@@ -108,7 +109,9 @@ class Likelihood:
             g.batch.rows[0].size * len(g.batch.measured) * n
             for g, n in zip(self.groups, self._rounds, strict=True)
         )
-        return _FORMULA_CELL * (cells + 10) + _SOLVE * self.has_loops * self.runs_per_prediction
+        return (
+            _FORMULA_CELL * self._dearness * (cells + 10) + _SOLVE * self.has_loops * self.runs_per_prediction
+        )
 
     def density(self) -> Marginal:
         return Marginal(self.problem.traceable, self.groups, self.rule)

@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 
 from ..._runtime.arrays import Array
 
@@ -17,6 +18,7 @@ from ..._runtime.arrays import Array
 MAX_SCORE = 40.0
 _DIFFERENCE_STEP = 0.01
 _SETTLED = 0.03
+_WRITTEN_OUT = 3
 
 
 class Frame(NamedTuple):
@@ -108,7 +110,8 @@ def find_peak(residuals: Callable[[Array], Array], start: Frame, iterations: Arr
         )
 
     def unsettled(state: _Climb) -> Array:
-        return (state.done < iterations) & (state.promise.max() > _SETTLED**2)
+        is_moving = (state.promise > _SETTLED**2) & ((jnp.abs(state.step).max(0) > 1e-12) | (state.done == 0))
+        return (state.done < iterations) & is_moving.any()
 
     far = jnp.full(units, jnp.inf)
     state = _Climb(jnp.asarray(0), *start, far, jnp.zeros((size, units)), far, jnp.full(units, 4.0))
@@ -122,25 +125,37 @@ def find_peak(residuals: Callable[[Array], Array], start: Frame, iterations: Arr
     return Peak(Frame(centre, state.axes), state.cost, state.done)
 
 
+def sum_rows(terms: Array) -> Array:
+    """The sum along axis 0. Written out, a short one fuses with its neighbours; a long one would compile slowly."""
+    return sum(terms[i] for i in range(len(terms))) if len(terms) <= _WRITTEN_OUT else terms.sum(0)
+
+
 def _times(matrix: Array, vector: Array) -> Array:
-    return sum(matrix[:, j] * vector[j] for j in range(len(vector)))
+    return _transposed_times(matrix.swapaxes(0, 1), vector)
 
 
 def _transposed_times(matrix: Array, vector: Array) -> Array:
-    return sum(matrix[j] * vector[j] for j in range(len(vector)))
+    return sum_rows(matrix * vector[:, None])
 
 
 def _product(left: Array, right: Array) -> Array:
-    return sum(left[:, j, None] * right[j] for j in range(len(right)))
+    return sum_rows(left.swapaxes(0, 1)[:, :, None] * right[:, None])
 
 
 def _inverse_root(matrix: Array) -> Array:
     """The lower triangular `W` for which `W'W` is the inverse of a positive definite matrix."""
-    size, rows = len(matrix), []
-    rest = jnp.concatenate([matrix, jnp.broadcast_to(jnp.eye(size)[..., None], matrix.shape)], axis=1)
-    for j in range(size):
+    size, index = len(matrix), np.arange(len(matrix))[:, None, None]
+
+    def eliminate(j: Array, rows: Array) -> Array:
         # Where rounding has eaten a pivot, the floor leaves a frame that is too narrow instead of NaN.
-        row = rest[0] / jnp.sqrt(jnp.maximum(rest[0, j], 1e-14 * matrix[j, j]))
-        rows.append(row[size:])
-        rest = rest[1:] - row[j + 1 : size, None] * row
-    return jnp.stack(rows)
+        row = rows[j] / jnp.sqrt(jnp.maximum(rows[j, j], 1e-14 * matrix[j, j]))
+        return jnp.where(index == j, row, rows - (index > j) * row[:size, None] * row)
+
+    rows = jnp.concatenate([matrix, jnp.broadcast_to(jnp.eye(size)[..., None], matrix.shape)], axis=1)
+    if size > _WRITTEN_OUT:
+        return jax.lax.fori_loop(0, size, eliminate, rows)[:, size:]
+    finished = []
+    for j in range(size):  # the same steps, on only the rows that are left
+        finished.append(rows[0] / jnp.sqrt(jnp.maximum(rows[0, j], 1e-14 * matrix[j, j])))
+        rows = rows[1:] - finished[-1][j + 1 : size, None] * finished[-1]
+    return jnp.stack(finished)[:, size:]

@@ -13,7 +13,7 @@ from ..._distributions.base import LOG_ROOT_TWO_PI
 from ..._runtime.arrays import Array
 from ..._runtime.modules import Module
 from ..problem.parameters import Parameters, Values
-from .frames import Anchor, Frame, Peak, find_peak
+from .frames import Anchor, Frame, Peak, find_peak, sum_rows
 from .rules import Rule, heavy_tailed
 
 # Nodes further out than this have no weight, and are not worth asking the model about.
@@ -73,7 +73,7 @@ class Block:
     def log_integrand(self, scores: Array, limit: Array = jnp.inf) -> Array:
         """The log of likelihood times population density, less `log_constant`. NaN where the model fails."""
         residuals, log_stretch = self.fit(jnp.clip(scores, -limit, limit))
-        misfit = sum(_total(r**2) for r in residuals) + _total(scores**2)
+        misfit = sum(sum_rows(r**2) for r in residuals) + sum_rows(scores**2)
         return log_stretch - misfit / 2 + 0 * misfit  # the last term turns an infinite output into NaN
 
     def log_constant(self) -> Array:
@@ -117,7 +117,7 @@ class Block:
             peak, row = divmod(number, rule.count) if self.peaks > 1 else (0, number)
             scores = _pick(frames, peak).place(nodes[row][:, None])
             log_weight = log_weights[row] + log_volumes[peak] + self._log_share(frames, peak, scores)
-            bell = jnp.exp(log_weights[row] - _total(nodes[row] ** 2) / 2 - self.size * LOG_ROOT_TWO_PI)
+            bell = jnp.exp(log_weights[row] - sum_rows(nodes[row] ** 2) / 2 - self.size * LOG_ROOT_TWO_PI)
             return self.log_integrand(scores, limit) + log_weight, bell / self.peaks
 
         def add(sums: tuple, evaluated: tuple) -> tuple:
@@ -166,7 +166,7 @@ class Block:
     def _without_own_values(self) -> Integral:
         scores = jnp.zeros((0, self.units))
         residuals, log_stretch = self.fit(scores)
-        misfit = sum(_total(r**2) for r in residuals)
+        misfit = sum(sum_rows(r**2) for r in residuals)
         failed = ~(misfit < jnp.inf)
         log_value = jnp.where(failed, jnp.nan, log_stretch - misfit / 2 + self.log_constant())
         counts = jnp.stack([1.0, (failed & self.is_real).sum()])
@@ -185,11 +185,6 @@ class Block:
 
 def _pick(tree: Any, index: Array) -> Any:
     return jax.tree.map(lambda leaf: leaf[index], tree)
-
-
-def _total(cells: Array) -> Array:
-    """The sum along axis 0. Written out, a short one fuses with the model instead of ending the loop."""
-    return sum(cells[i] for i in range(len(cells))) if len(cells) <= 4 else cells.sum(0)
 
 
 def _fold(evaluate: Callable, add: Callable, count: Array, sums: tuple, nothing: tuple) -> tuple:

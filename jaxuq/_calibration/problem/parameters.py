@@ -58,16 +58,28 @@ class Family(Module):
         return namespace(x).log(x) if self.is_positive else x
 
 
+class _Alike(Module):
+    """Priors of one kind, stacked. Compiled code then holds one copy of their quantile function."""
+
+    stacked: AbstractDistribution
+    places: tuple[int, ...] = eqx.field(static=True)
+
+    def values(self, position: Array) -> dict[int, Array]:
+        values = jax.vmap(type(self.stacked).from_normal)(self.stacked, position[np.array(self.places)])
+        return {place: values[i] for i, place in enumerate(self.places)}
+
+
 class Parameters(Module):
     """`names` and `priors` run along a position. `known` holds the fixed numbers, under the same kind of name."""
 
-    priors: tuple[AbstractDistribution, ...]
+    priors: tuple[AbstractDistribution, ...]  # empty in the form for tracing, which has `alike` instead
     known: Values
     families: tuple[Family, ...]
     names: tuple[str, ...] = eqx.field(static=True)
     shared: tuple[str, ...] = eqx.field(static=True)
     sensors: tuple[Sensor, ...] = eqx.field(static=True)
     correlated: tuple[str, ...] = eqx.field(static=True)  # the first of `families`
+    alike: tuple[_Alike, ...] = ()
 
     @property
     def varying(self) -> tuple[str, ...]:
@@ -79,8 +91,10 @@ class Parameters(Module):
 
     def values(self, position: Array) -> Values:
         """Every value by name. Correlations are partial ones here."""
-        pairs = enumerate(zip(self.names, self.priors, strict=True))
-        return {**self.known, **{name: prior.from_normal(position[..., i]) for i, (name, prior) in pairs}}
+        found = {i: prior.from_normal(position[..., i]) for i, prior in enumerate(self.priors)}
+        for group in self.alike:
+            found |= group.values(position)
+        return {**self.known, **{name: found[i] for i, name in enumerate(self.names)}}
 
     def table(self, positions: np.ndarray) -> np.ndarray:
         """`values` as one row for each position, which compiled code reads back with `from_row`.
@@ -97,7 +111,7 @@ class Parameters(Module):
 
     def without_numbers(self) -> "Parameters":
         """What code that is given a row needs."""
-        return dataclasses.replace(self, priors=(), known=dict.fromkeys(self.known))
+        return dataclasses.replace(self, alike=(), known=dict.fromkeys(self.known))
 
     def reported(self, positions: np.ndarray) -> np.ndarray:
         """The unknowns as the user sees them, along the last axis."""
@@ -152,12 +166,18 @@ class Parameters(Module):
             build = Traced(lambda own: family.build(own).for_tracing(), family.own(example))
             return dataclasses.replace(family, build=build)
 
-        def as_arrays(tree: Any) -> Any:
-            return jax.tree.map(lambda leaf: np.asarray(leaf, float), tree)
-
-        priors = as_arrays(tuple(prior.for_tracing() for prior in self.priors))
-        families = tuple(map(traced, self.families))
-        return dataclasses.replace(self, priors=priors, known=as_arrays(self.known), families=families)
+        kinds: dict[Any, dict[int, AbstractDistribution]] = {}
+        for place, prior in enumerate(prior.for_tracing() for prior in self.priors):
+            leaves, structure = jax.tree.flatten(prior)
+            kinds.setdefault((structure, *map(np.shape, leaves)), {})[place] = prior
+        alike = tuple(
+            _Alike(jax.tree.map(lambda *leaves: np.array(leaves, float), *kind.values()), tuple(kind))
+            for kind in kinds.values()
+        )
+        known = {name: example[name] for name in self.known}
+        return dataclasses.replace(
+            self, priors=(), alike=alike, known=known, families=tuple(map(traced, self.families))
+        )
 
 
 def correlation_name(first: str, second: str) -> str:

@@ -86,7 +86,7 @@ def state_problem(
     for name, value, example in (("priors", priors, "uq.Uniform(0, 1)"), ("noise", noise, "0.01")):
         if not isinstance(value, Mapping) or not value:
             raise InputError(f"{name} must be a dict with at least one entry, such as {{'name': {example}}}.")
-    model = Model(function)
+    model = Model(function, list(noise))
     model.check_names([*priors, *model.required], "")
     parameters = _parameters(
         priors, noise, [correlated] if isinstance(correlated, str) else list(correlated or ())

@@ -67,9 +67,14 @@ def polynomial_survey(view: View, true: Likelihood, options: Options, rng: np.ra
             if is_settled(rough, verdict) and not rough.trouble:
                 return described(rough, f"polynomial chaos of order {order}", shift_of(rough, verdict))
             rough = rough if verdict.is_covered and not rough.trouble else None
+        else:  # The fit may lie beyond the polynomial's region. A spline follows it there in a few runs.
+            rough = spline_survey(view, options, rng)
+            if not rough.trouble:
+                return rough
+            rough = None
     # A local polynomial cannot show what lies outside its region, so something global must look first.
     on_true_model = None
-    if rough is None or rough.fit.is_gross:
+    if rough is None:
         rough = on_true_model = find_modes(true, rng)
     if order and not rough.fit.is_gross:
         box = draw_cloud(view, rough.likelihood, rough.guess.draws, rng).box(view, 0.1)
@@ -133,7 +138,7 @@ def spline_survey(view: View, options: Options, rng: np.random.Generator) -> Sur
     """The survey on a spline through as few runs as will do. Each check's runs refine the next spline."""
     _cover_priors(view, rng)
     cloud: Cloud | None = None
-    verdict, failed_rounds, is_thorough = None, 0, False
+    verdict, failed_rounds, is_thorough, far_off = None, 0, False, None
 
     def passes(stand_in: StandIn, survey: Survey, cloud: Cloud) -> bool:
         nonlocal verdict, failed_rounds
@@ -145,8 +150,11 @@ def spline_survey(view: View, options: Options, rng: np.random.Generator) -> Sur
 
     while True:
         stand_in = _spline_stand_in(view, cloud)
-        survey = find_modes(view.likelihood(stand_in), rng)
+        survey = find_modes(view.likelihood(stand_in), rng, far_off)
+        # While the data lie out of reach, the runs only follow the best fit outwards.
         cloud = _cloud_of(view, survey, rng)
+        is_outside = np.mean((cloud.x < stand_in.low) | (cloud.x > stand_in.high)) > 0.1
+        far_off = survey.modes[:1] if survey.fit.is_far_off and is_outside else None
         try:
             # The dear part of a survey waits until the spline has settled on the rough picture.
             if not is_thorough and not passes(stand_in, survey, cloud):

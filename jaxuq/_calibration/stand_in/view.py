@@ -9,6 +9,7 @@ from collections.abc import Collection
 from typing import Any
 
 import equinox as eqx
+import jax
 import jax.numpy as jnp
 import numpy as np
 
@@ -35,6 +36,11 @@ class StandIn(Module):
     inputs: tuple[str, ...] = eqx.field(static=True)
     in_logs: tuple[bool, ...] = eqx.field(static=True)
     has_loops = False
+
+    @property
+    def dearness(self) -> float:
+        """About how many times dearer than a short formula it is, from the numbers that it holds."""
+        return max(1.0, sum(np.size(leaf) for leaf in jax.tree.leaves(self.surrogate)) / 100) ** 0.75
 
     def __call__(self, point: dict[str, Array]) -> dict[str, Array]:
         x = [
