@@ -96,7 +96,7 @@ def as_markdown(table):
     ]
     for (name, size), rows in table.groupby(["workload", "size"], sort=False):
         for place, row in enumerate(rows.to_dict("records")):
-            ratio = row["repeated"] / rows.repeated.iloc[0]
+            ratio = float(row["repeated"] / rows.repeated.iloc[0])
             seconds = ["" if pd.isna(row[key]) else f"{row[key]:.3g}" for key in COLUMNS[3:7]]
             cells = [
                 f"`{name}`{' x10' * (size > 1)}" * (not place),

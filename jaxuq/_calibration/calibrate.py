@@ -1,5 +1,6 @@
 """`uq.calibrate`."""
 
+import contextlib
 import math
 import os
 from collections.abc import Mapping, Sequence
@@ -10,6 +11,7 @@ import numpy as np
 from .._models.model import stopped_compiled_code
 from .._posterior.posterior import SAMPLER_ADVICE
 from .._runtime.errors import ModelError, UnreliableResult, whole_number
+from .._runtime.parallel import one_blas_thread
 from .._samplers.base import AbstractSampler
 from .._samplers.kernels.delayed import DelayedAcceptance
 from .._samplers.loop import Run
@@ -75,7 +77,11 @@ def calibrate(
     budget = math.inf if max_runs is None else whole_number("max_runs", max_runs)
     problem = state_problem(model, data, priors, noise, correlated, columns=columns, unit=unit, over=over)
     try:
-        with np.errstate(all="ignore"):  # the search goes to extremes on purpose
+        # The search goes to extremes on purpose. A simulator that runs in this process keeps its threads.
+        with (
+            np.errstate(all="ignore"),
+            contextlib.nullcontext() if problem.model.is_black_box else one_blas_thread(),
+        ):
             result, trouble = _solve(problem, surrogate, budget, options)
     except OutOfRuns:
         raise UnreliableResult(

@@ -157,7 +157,13 @@ class Model:
             if traced.has_loops and on_cpu()
             else int(np.clip(2**16 // values, 1, 128 if on_cpu() else 4096))
         )
-        return map_rows(_apply, traced, points, width=width, steps=64 if width == 1 else 16)
+        return map_rows(
+            _apply,
+            traced,
+            points,
+            width=width,
+            steps=int(np.clip(2**13 // values, 16, 512)) if width == 1 else 16,
+        )
 
     def _run_traced(self, points: dict[str, np.ndarray], count: int) -> tuple[dict[str, np.ndarray], dict]:
         self.runs += count

@@ -9,6 +9,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
+import threadpoolctl
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 _SLOW_SECONDS = 0.3
@@ -22,11 +23,15 @@ def on_cpu() -> bool:
 class Shared:
     """A pytree taken apart for compiled code. Kept between calls of `map_rows`, it is sent to the devices once."""
 
-    def __init__(self, tree: Any) -> None:
+    def __init__(self, tree: Any, earlier: "Shared | None" = None) -> None:
+        """The arrays that `earlier` has already sent are not sent again."""
         leaves, structure = jax.tree.flatten(tree)
         is_array = [isinstance(leaf, np.ndarray | np.generic | jax.Array) for leaf in leaves]
-        arrays = [leaf for leaf, sent in zip(leaves, is_array, strict=True) if sent]
-        self.arrays = jax.device_put(arrays, NamedSharding(_mesh(), PartitionSpec()))
+        self._sources = [leaf for leaf, sent in zip(leaves, is_array, strict=True) if sent]
+        placed = dict(zip(map(id, earlier._sources), earlier.arrays, strict=True)) if earlier else {}
+        new = {id(leaf): leaf for leaf in self._sources if id(leaf) not in placed}
+        placed |= jax.device_put(new, NamedSharding(_mesh(), PartitionSpec()))
+        self.arrays: list[jax.Array] = [placed[id(leaf)] for leaf in self._sources]
         self.layout = (
             structure,
             tuple(None if sent else leaf for leaf, sent in zip(leaves, is_array, strict=True)),
@@ -79,6 +84,18 @@ def meanwhile(prepare: Callable[[], Any]) -> Iterator[None]:
     finally:
         timer.cancel()
         timer.join()
+
+
+def one_blas_thread() -> contextlib.AbstractContextManager:
+    """For small matrices between compiled calls: idle BLAS threads spin, and take the cores from XLA's."""
+    return _thread_pools().limit(limits=1, user_api="blas")
+
+
+@functools.cache
+def _thread_pools() -> threadpoolctl.ThreadpoolController:
+    import scipy.linalg  # noqa: F401  (it has a BLAS of its own, which must be loaded to be found)
+
+    return threadpoolctl.ThreadpoolController()
 
 
 def across_hosts(run_here: Callable[[Any], Any], rows: Any) -> Any:

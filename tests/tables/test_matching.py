@@ -24,7 +24,11 @@ def observe(table=TABLE, **options):
 @pytest.mark.parametrize("over", ["time", "Time"])
 def test_series_are_the_same_in_any_row_order(seed, over):
     found = observe(pd.DataFrame(TABLE).sample(frac=1, random_state=seed), unit="motor", over=over)
-    assert (found.labels.tolist(), found.unit.tolist(), found.over) == (["M2", "M10"], [0, 0, 0, 1, 1], "time")
+    assert (found.labels.tolist(), found.unit.tolist(), found.over) == (
+        ["M2", "M10"],
+        [0, 0, 0, 1, 1],
+        "time",
+    )
     assert {k: v.tolist() for k, v in found.conditions.items()} == {
         "time": [1, 2, 3, 1, 2],
         "load": [4, 4, 4, 5, 5],

@@ -56,6 +56,7 @@ class Likelihood:
         self._anchors: Anchor | None = None
         self._dearness = getattr(functions[0], "dearness", 1.0)
         self._sent: dict[int, Shared] = {}
+        self._last_sent: dict[int, Shared] = {}  # by any copy
         self._calls = [_block(g.batch).calls(values_vary_by_unit=self.size > 0) for g in self.groups]
         self._rounds = [len(group.is_real) for group in self.groups]
 
@@ -196,7 +197,8 @@ class Likelihood:
         width = 1 if on_cpu() and not isinstance(blocks.function, Callback) else 16
         steps = int(np.clip(2**16 // (units * width * (3 + self.size + self.size**2)), 2, 256 // width))
         if group not in self._sent:
-            self._sent[group] = Shared((self.problem.structure, blocks, self.rule.adjustable()))
+            shared = (self.problem.structure, blocks, self.rule.adjustable())
+            self._sent[group] = self._last_sent[group] = Shared(shared, self._last_sent.get(group))
         result = map_rows(_integrate, self._sent[group], rows, width=width, steps=steps, pick=pick)
         self.count_runs(result[0][:, 1].sum() * self._calls[group], result[0][:, 2].sum())
         return result

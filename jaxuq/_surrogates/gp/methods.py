@@ -1,6 +1,7 @@
 """`GP` and `AdditiveGP`: from runs of a model to a `GaussianProcess`."""
 
 import abc
+import contextlib
 import numbers
 import warnings
 from collections.abc import Mapping
@@ -12,6 +13,7 @@ import numpy as np
 from ..._distributions.copula import Joint
 from ..._models.model import Model
 from ..._runtime.errors import InputError, whole_number
+from ..._runtime.parallel import one_blas_thread
 from ..base import AbstractScatteredMethod, Inputs
 from ..record import Outputs, Record
 from .designs import SPACE_FILLING, require_choice, spread_out
@@ -30,6 +32,7 @@ MOST_STORED = 2.5e8
 # A longer array is taken for a series, whose elements share a kernel.
 _MOST_SEPARATE_ELEMENTS = 6
 _ADAPTIVE_ROUNDS = 4
+_MOST_ON_ONE_THREAD = 1000
 
 
 class _AbstractGP(AbstractScatteredMethod):
@@ -129,13 +132,14 @@ class _AbstractGP(AbstractScatteredMethod):
             list(inputs.from_normal(np.random.default_rng(0).normal(size=(256, len(inputs)))).values())
         )
         groups, left_out, errors = [], {}, {}
-        for name, values in outputs.items():
-            parts = np.split(values.reshape(runs, -1), _kernels(values), axis=1)
-            groups.append(group := tuple(fit_process(self._form(), scaled, part) for part in parts))
-            left_out[name] = values - np.hstack([p.left_out[:runs] for p in group]).reshape(values.shape)
-            variance = sum((process.spreads**2).sum() for process in group)
-            squared_error = sum(process.squared_error(sample) for process in group)
-            errors[name] = float(np.sqrt(squared_error / variance)) if variance else 0.0
+        with one_blas_thread() if runs <= _MOST_ON_ONE_THREAD else contextlib.nullcontext():
+            for name, values in outputs.items():
+                parts = np.split(values.reshape(runs, -1), _kernels(values), axis=1)
+                groups.append(group := tuple(fit_process(self._form(), scaled, part) for part in parts))
+                left_out[name] = values - np.hstack([p.left_out[:runs] for p in group]).reshape(values.shape)
+                variance = sum((process.spreads**2).sum() for process in group)
+                squared_error = sum(process.squared_error(sample) for process in group)
+                errors[name] = float(np.sqrt(squared_error / variance)) if variance else 0.0
         shapes = tuple((name, values.shape[1:]) for name, values in outputs.items())
         surrogate = GaussianProcess(inputs, scaling, tuple(groups), shapes)
         return surrogate.with_record(Record.of(outputs, left_out), errors=errors)
