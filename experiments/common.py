@@ -8,9 +8,7 @@ def parser(description):
     """A parser with the options of every experiment, for one that adds its own."""
     options = argparse.ArgumentParser(description=description)
     options.add_argument("--quick", action="store_true", help="a small run, which only shows that it works")
-    options.add_argument(
-        "--out", type=Path, default=Path("results"), help="the folder for figures and tables"
-    )
+    options.add_argument("--out", type=Path, default=Path("results"), help="the folder for figures and tables")
     options.add_argument("--seed", type=int, default=0)
     return options
 

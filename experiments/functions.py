@@ -67,9 +67,7 @@ def friedman(x1, x2, x3, x4, x5):
 
 
 def pepelyshev(x1, x2, x3):
-    return (
-        4 * (x1 - 2 + 8 * x2 - 8 * x2**2) ** 2 + (3 - 4 * x2) ** 2 + 16 * jnp.sqrt(x3 + 1) * (2 * x3 - 1) ** 2
-    )
+    return 4 * (x1 - 2 + 8 * x2 - 8 * x2**2) ** 2 + (3 - 4 * x2) ** 2 + 16 * jnp.sqrt(x3 + 1) * (2 * x3 - 1) ** 2
 
 
 def park(x1, x2, x3, x4):

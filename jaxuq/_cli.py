@@ -22,18 +22,13 @@ def main() -> None:
 
 @app.command()
 def drive(
-    file: Annotated[
-        Path | None, typer.Argument(help="A table with a `speed` column, in rad/s over 480.")
-    ] = None,
+    file: Annotated[Path | None, typer.Argument(help="A table with a `speed` column, in rad/s over 480.")] = None,
     out: Annotated[Path, typer.Option(help="The folder for posterior.nc and report.html.")] = Path("results"),
     sampler: Annotated[
         str | None, typer.Option(help="RandomWalk, Independence, MALA, HMC, NUTS, ChEES or SMC.")
     ] = None,
     ess: Annotated[int, typer.Option(help="The effective sample size to reach.")] = 2000,
-    mean: Annotated[Range, typer.Option(help="The prior range of the voltage's mean, over 15 V.")] = (
-        0.65,
-        1.0,
-    ),
+    mean: Annotated[Range, typer.Option(help="The prior range of the voltage's mean, over 15 V.")] = (0.65, 1.0),
     sd: Annotated[Range, typer.Option(help="The prior range of the voltage's sd, over 15 V.")] = (0.0, 0.065),
     noise: Annotated[float, typer.Option(help="The sd of a speed measurement.")] = 0.00603,
     seed: int = 0,
@@ -65,9 +60,7 @@ def drive(
 
 
 def _sampler(name: str) -> "uq.AbstractSampler":
-    known = {
-        kind.lower(): kind for kind in ("RandomWalk", "Independence", "MALA", "HMC", "NUTS", "ChEES", "SMC")
-    }
+    known = {kind.lower(): kind for kind in ("RandomWalk", "Independence", "MALA", "HMC", "NUTS", "ChEES", "SMC")}
     if (key := name.lower().replace("-", "")) not in known:
         raise uq.InputError(f"There is no sampler {name!r}. {suggest(name, known.values())}")
     return getattr(uq, known[key])()

@@ -81,9 +81,7 @@ class _Quartic(diffrax.AbstractLocalInterpolation):
             return jax.tree.map(jnp.subtract, self.evaluate(t1), self.evaluate(t0))
         s = (t0 - self.t0) / jnp.where(self.t1 == self.t0, 1, self.t1 - self.t0)
         return jax.tree.map(
-            lambda y, k: (y + s * (k[0] + (1 - s) * (k[1] + s * (k[2] + s * k[3])))).astype(y.dtype),
-            self.y0,
-            self.k,
+            lambda y, k: (y + s * (k[0] + (1 - s) * (k[1] + s * (k[2] + s * k[3])))).astype(y.dtype), self.y0, self.k
         )
 
 
@@ -107,9 +105,7 @@ class Rodas(diffrax.AbstractAdaptiveSolver):
     def func(self, terms: Any, t0: Array, y0: Any, args: Any) -> Any:
         return terms.vf(t0, y0, args)
 
-    def step(
-        self, terms: Any, t0: Array, t1: Array, y0: Any, args: Any, solver_state: None, made_jump: Array
-    ) -> tuple:
+    def step(self, terms: Any, t0: Array, t1: Array, y0: Any, args: Any, solver_state: None, made_jump: Array) -> tuple:
         y, unravel = ravel_pytree(y0)
         t0, t1 = jnp.asarray(t0, float), jnp.asarray(t1, float)
         h, control = t1 - t0, terms.contr(t0, t1)
@@ -155,9 +151,7 @@ def _linear_solver(matrix: Array) -> Callable[[Array], Array]:
         solve, transposed = (lambda _, b: _times(inverse, b)), (lambda _, b: _times(inverse.T, b))
     else:
         factors = jax.scipy.linalg.lu_factor(frozen)
-        solve, transposed = (
-            lambda _, b, trans=trans: jax.scipy.linalg.lu_solve(factors, b, trans) for trans in (0, 1)
-        )
+        solve, transposed = (lambda _, b, trans=trans: jax.scipy.linalg.lu_solve(factors, b, trans) for trans in (0, 1))
     return lambda b: jax.lax.custom_linear_solve(lambda x: _times(matrix, x), b, solve, transposed)
 
 

@@ -5,9 +5,7 @@ import pytest
 
 import jaxuq  # noqa: F401  (float64 and the devices must be set before any test module starts JAX)
 
-hypothesis.settings.register_profile(
-    "seeded", derandomize=True, deadline=None, database=None, max_examples=25
-)
+hypothesis.settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=25)
 hypothesis.settings.load_profile("seeded")
 
 

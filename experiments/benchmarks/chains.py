@@ -8,8 +8,8 @@ when memory runs out. Under `jax.distributed`, start it on every host with --dis
 import time
 
 import jax
-import numpy as np
 import jax.numpy as jnp
+import numpy as np
 import pandas as pd
 from jax.experimental import multihost_utils
 from jax.scipy.stats import norm
@@ -47,13 +47,7 @@ def on_ode(voltages):
 
 def series(log_density, sampler, counts, budget, options):
     for chains in counts:
-        arguments = {
-            "sampler": sampler,
-            "chains": chains,
-            "draws": options.draws,
-            "thin": options.thin,
-            "check": False,
-        }
+        arguments = {"sampler": sampler, "chains": chains, "draws": options.draws, "thin": options.thin, "check": False}
         times = []
         try:
             for _ in ("first", "repeated"):

@@ -16,9 +16,7 @@ def timed(call):
 def main(module, name, size, repeats):
     job = getattr(importlib.import_module(f"experiments.benchmarks.workloads.{module}"), name)(int(size))
     result, first = timed(job.call)
-    megabytes = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / (
-        2**20 if sys.platform == "darwin" else 2**10
-    )
+    megabytes = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / (2**20 if sys.platform == "darwin" else 2**10)
     figures, times = {"first": first, "finished": time.time(), "memory": megabytes}, []
     while len(times) < int(repeats) and sum(times) < 3:
         result, seconds = timed(job.call)

@@ -8,11 +8,7 @@ def _sampling(goal):
     def read(printed):
         repeated = goal / printed["ess_per_s"]
         once = printed["surrogate_s"] + printed["compile_s"]
-        return {
-            "first": once + repeated,
-            "repeated": repeated,
-            "process": printed["import_s"] + once + repeated,
-        }
+        return {"first": once + repeated, "repeated": repeated, "process": printed["import_s"] + once + repeated}
 
     return read
 
@@ -48,8 +44,7 @@ SCRIPTS = {
     "runs_long": _each(_SAMPLERS, _sampling(100_000)),
     "fleet": _each({"NumPyro": "fleet_numpyro.py", "nutpie": "fleet_nutpie.py"}, _sampling(2000)),
     "ode": _each(
-        {"Diffrax Kvaerno3": "ode_diffrax.py", "CasADi": "ode_casadi.py", "SciPy and numba": "ode_scipy.py"},
-        _ode,
+        {"Diffrax Kvaerno3": "ode_diffrax.py", "CasADi": "ode_casadi.py", "SciPy and numba": "ode_scipy.py"}, _ode
     ),
     "pce_projection": _each(_CHAOS, _part("projection")),
     "pce_evaluation": _each(_CHAOS, _part("evaluation")),

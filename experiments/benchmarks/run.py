@@ -72,9 +72,7 @@ def peer_rows(name, size, options, environment):
         if size == 1 or script in peers.SCALABLE:
             printed, memory = run_script(python, options.peers.resolve() / script, environment.get("DATA"))
             figures = {"library": peer, "memory": memory, "ok": True, **read(printed)}
-            yield figures | (
-                {"process": figures["process"] - arviz_import(python)} if "process" in figures else {}
-            )
+            yield figures | ({"process": figures["process"] - arviz_import(python)} if "process" in figures else {})
     if name in peers.WORKLOADS:
         peer, *workload = peers.WORKLOADS[name]
         yield {"library": peer, **measure(python, *workload, size, environment, cached=False)}
@@ -98,10 +96,7 @@ def as_markdown(table):
         for place, row in enumerate(rows.to_dict("records")):
             ratio = float(row["repeated"] / rows.repeated.iloc[0])
             seconds = ["" if pd.isna(row[key]) else f"{row[key]:.3g}" for key in COLUMNS[3:7]]
-            cells = [
-                f"`{name}`{' x10' * (size > 1)}" * (not place),
-                row["library"] + " **wrong**" * (not row["ok"]),
-            ]
+            cells = [f"`{name}`{' x10' * (size > 1)}" * (not place), row["library"] + " **wrong**" * (not row["ok"])]
             cells += [
                 *seconds[:2],
                 f"{ratio:.1f}{' **miss**' * (ratio < 2)}" * bool(place),
@@ -115,16 +110,12 @@ def as_markdown(table):
 def main(argv=None):
     options = parser(__doc__)
     options.add_argument("names", nargs="*", help="only these workloads")
-    options.add_argument(
-        "--peers", type=Path, help="the folder of peer scripts; left out, only jaxuq is timed"
-    )
+    options.add_argument("--peers", type=Path, help="the folder of peer scripts; left out, only jaxuq is timed")
     options.add_argument("--peer-python", default=sys.executable, help="an interpreter that has the peers")
     options.add_argument("--sizes", type=int, nargs="+", choices=(1, 10), default=[1, 10])
     options = options.parse_args(argv)
     names, sizes = (["few_units"], [1]) if options.quick else (options.names, options.sizes)
-    chosen = [
-        (module, n) for module, all_of in WORKLOADS.items() for n in all_of.split() if not names or n in names
-    ]
+    chosen = [(module, n) for module, all_of in WORKLOADS.items() for n in all_of.split() if not names or n in names]
     rows = []
     options.out.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory() as larger:
@@ -133,12 +124,7 @@ def main(argv=None):
         for module, name in chosen:
             for size in sizes:
                 environment = {"DATA": larger} if size > 1 else {}
-                found = [
-                    {
-                        "library": "jaxuq",
-                        **measure(sys.executable, module, name, size, environment, cached=True),
-                    }
-                ]
+                found = [{"library": "jaxuq", **measure(sys.executable, module, name, size, environment, cached=True)}]
                 found += peer_rows(name, size, options, environment) if options.peers else []
                 rows += [{"workload": name, "size": size, **figures} for figures in found]
                 table = pd.DataFrame(rows).reindex(

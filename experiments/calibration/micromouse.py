@@ -21,18 +21,14 @@ def read_sweeps(folder):
         volts = log.batteryVoltage / 1000 * log.motorCommand / 255
         for side in ("left", "right"):
             parts.append(
-                pd.DataFrame(
-                    {"motor": f"{side} {path.stem[-1]}", "volts": volts, "rpm": log[f"{side}SpeedRpm"]}
-                )
+                pd.DataFrame({"motor": f"{side} {path.stem[-1]}", "volts": volts, "rpm": log[f"{side}SpeedRpm"]})
             )
     return pd.concat(parts, ignore_index=True)
 
 
 def main(argv=None):
     options = parser(__doc__)
-    options.add_argument(
-        "--data", type=Path, default=Path("../shared/data"), help="holds the micromouse folder"
-    )
+    options.add_argument("--data", type=Path, default=Path("../shared/data"), help="holds the micromouse folder")
     options = options.parse_args(argv)
     priors = {
         "gain": uq.Population(uq.Normal, mean=uq.Uniform(20, 200), sd=uq.HalfNormal(20)),

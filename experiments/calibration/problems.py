@@ -9,9 +9,7 @@ import jaxuq as uq
 
 PRIORS = {"voltage": uq.Population(uq.Normal, mean=uq.Uniform(0.65, 1), sd=uq.Uniform(0, 0.065))}
 NOISE = {"speed": 0.00603}
-FLEET_PRIORS = PRIORS | {
-    "R0": uq.Population(uq.LogNormal, log_mean=uq.Uniform(-1.1, -0.5), log_sd=uq.Uniform(0, 0.2))
-}
+FLEET_PRIORS = PRIORS | {"R0": uq.Population(uq.LogNormal, log_mean=uq.Uniform(-1.1, -0.5), log_sd=uq.Uniform(0, 0.2))}
 FLEET_NOISE = NOISE | {"inrush": 0.01}
 
 
@@ -76,9 +74,7 @@ def theophylline(folder):
     return {
         "model": concentration,
         "data": folder / "theophylline/Theoph.csv",
-        "priors": {
-            k: uq.Population(uq.LogNormal, log_mean=v, log_sd=uq.HalfNormal(1)) for k, v in log_means.items()
-        },
+        "priors": {k: uq.Population(uq.LogNormal, log_mean=v, log_sd=uq.HalfNormal(1)) for k, v in log_means.items()},
         "noise": {"conc": uq.HalfNormal(1)},
         "unit": "Subject",
         "over": "time",

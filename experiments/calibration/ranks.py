@@ -44,24 +44,16 @@ def step_response(time, gain, tau, xp=jnp):
 
 def series_with_unknown_noise(rng):
     priors = {"gain": uq.Normal(2, 0.5), "tau": uq.LogNormal(0, 0.7), "y.noise": uq.LogNormal(-2, 0.5)}
-    truth, time = (
-        {name: float(prior.sample((), rng)) for name, prior in priors.items()},
-        np.linspace(0.2, 4, 20),
-    )
-    table = {
-        "time": time,
-        "y": rng.normal(step_response(time, truth["gain"], truth["tau"], np)["y"], truth["y.noise"]),
-    }
+    truth, time = ({name: float(prior.sample((), rng)) for name, prior in priors.items()}, np.linspace(0.2, 4, 20))
+    table = {"time": time, "y": rng.normal(step_response(time, truth["gain"], truth["tau"], np)["y"], truth["y.noise"])}
     noise = {"y": priors.pop("y.noise")}
     return truth, {"model": step_response, "data": table, "priors": priors, "noise": noise, "over": "time"}
 
 
 def extremeness(ranks):
-    """The smallest two-sided binomial probability that the ranks' distribution function reaches, along the last axis."""
+    """The smallest binomial tail probability that the ranks' distribution function reaches, along the last axis."""
     count, below = ranks.shape[-1], (ranks[..., None] <= LEVELS).sum(axis=-2)
-    return np.minimum(stats.binom.cdf(below, count, LEVELS), stats.binom.sf(below - 1, count, LEVELS)).min(
-        axis=-1
-    )
+    return np.minimum(stats.binom.cdf(below, count, LEVELS), stats.binom.sf(below - 1, count, LEVELS)).min(axis=-1)
 
 
 def study(simulate, replicates, seed):
@@ -90,11 +82,7 @@ def main(argv=None):
     options = parser(__doc__)
     options.add_argument("--replicates", type=int, default=500)
     options = options.parse_args(argv)
-    problems = (
-        [series_with_unknown_noise]
-        if options.quick
-        else [drive, curved_population, series_with_unknown_noise]
-    )
+    problems = [series_with_unknown_noise] if options.quick else [drive, curved_population, series_with_unknown_noise]
     replicates = 20 if options.quick else options.replicates
     table = pd.DataFrame([row for problem in problems for row in study(problem, replicates, options.seed)])
     write_table(table, options.out, "ranks")

@@ -78,9 +78,7 @@ class Fleet:
         masses = (np.diff(self.reference(value, second[:, None]).cdf(edges)) for value in first)
         log_density = np.array([np.log(mass @ likelihoods.T).sum(axis=1) for mass in masses])
         mesh = np.meshgrid(first, second, indexing="ij")
-        return moments(
-            {f"x.{name}": values for name, values in zip(self.ranges, mesh, strict=True)}, log_density
-        )
+        return moments({f"x.{name}": values for name, values in zip(self.ranges, mesh, strict=True)}, log_density)
 
 
 def cells(low, high, count=20_000):
@@ -131,12 +129,8 @@ TRAPS = {
     ),
     "NaN beside the mode": one(lambda xp, a: {"y": xp.sqrt(a)}, {"y": [0.1]}, 0.2, NORMAL, 0, 3),
     "straight ridge": two(lambda xp, a, b: {"y": a + 2 * b}, {"y": [1.0]}, 0.01, NORMAL, (-5, 5), (-3, 3)),
-    "curved ridge": two(
-        lambda xp, a, b: {"y": a * b}, {"y": [1.0]}, 0.02, between(0.2, 4), (0.2, 4), (0.2, 4)
-    ),
-    "ring": two(
-        lambda xp, a, b: {"y": a**2 + b**2}, {"y": [2.0]}, 0.05, stats.norm(0.3, 1), (-2, 2), (-2, 2)
-    ),
+    "curved ridge": two(lambda xp, a, b: {"y": a * b}, {"y": [1.0]}, 0.02, between(0.2, 4), (0.2, 4), (0.2, 4)),
+    "ring": two(lambda xp, a, b: {"y": a**2 + b**2}, {"y": [2.0]}, 0.05, stats.norm(0.3, 1), (-2, 2), (-2, 2)),
     "swapped rates": two(
         lambda xp, a, b, t: {"y": xp.exp(-a * t) + 1.02 * xp.exp(-b * t)},
         {"y": np.exp(-TIMES) + 1.02 * np.exp(-5 * TIMES) + 0.01 * WOBBLE},
@@ -161,17 +155,11 @@ TRAPS = {
     "mirrored populations": Fleet(lambda xp, x: {"y": x**2}, (0.8, 0.2), SPREAD, 0.05, (-3, 3), 30),
     "saturating sensor": Fleet(lambda xp, x: {"y": xp.minimum(x, 1.0)}, (0.8, 0.4), SPREAD, 0.02, (-4, 9)),
     "soft saturation": Fleet(lambda xp, x: {"y": xp.tanh(3 * x)}, (0.5, 0.4), SPREAD, 0.02, (-5, 9)),
-    "units across a threshold": Fleet(
-        lambda xp, x: {"y": 0.3 * x + (x > 0.5)}, (0.4, 0.3), SPREAD, 0.1, (-3.5, 4.5)
-    ),
+    "units across a threshold": Fleet(lambda xp, x: {"y": 0.3 * x + (x > 0.5)}, (0.4, 0.3), SPREAD, 0.1, (-3.5, 4.5)),
     "steep units": Fleet(lambda xp, x: {"y": xp.exp(5 * x)}, (0.0, 0.4), SPREAD, 0.3, (-7, 2)),
     "heavy-tailed noise": Fleet(lambda xp, x: {"y": x}, (0.5, 0.5), SPREAD, 0.05, (-5, 6), df=2),
     "spread far below the noise": Fleet(
-        lambda xp, x: {"y": x + 0.2 * x**2},
-        (0.5, 0.002),
-        {"mean": (0.35, 0.65), "sd": (0, 0.15)},
-        0.1,
-        (-0.5, 1.5),
+        lambda xp, x: {"y": x + 0.2 * x**2}, (0.5, 0.002), {"mean": (0.35, 0.65), "sd": (0, 0.15)}, 0.1, (-0.5, 1.5)
     ),
     "three units": Fleet(lambda xp, x: {"y": x + 0.1 * x**3}, (0.5, 0.3), SPREAD, 0.05, (-3, 3), 3),
     "a hard bound": Fleet(
@@ -201,9 +189,7 @@ def attempt(name, black_box, seed=0, **options):
     model = functools.partial(trap.formula, np if black_box else jnp)
     row = {"problem": name, "model": "black box" if black_box else "JAX"}
     try:
-        posterior = uq.calibrate(
-            uq.BlackBox(model) if black_box else model, *trap.arguments(), seed=seed, **options
-        )
+        posterior = uq.calibrate(uq.BlackBox(model) if black_box else model, *trap.arguments(), seed=seed, **options)
     except uq.UnreliableResult as refusal:
         return row | {"outcome": "refused", "reason": str(refusal)[33:90]}
     with np.errstate(all="ignore"):
@@ -217,9 +203,7 @@ def attempt(name, black_box, seed=0, **options):
 def main(argv=None):
     options = parse(__doc__, argv)
     names = list(TRAPS)[:1] if options.quick else TRAPS
-    table = pd.DataFrame(
-        [attempt(name, black_box, options.seed) for black_box in (False, True) for name in names]
-    )
+    table = pd.DataFrame([attempt(name, black_box, options.seed) for black_box in (False, True) for name in names])
     write_table(table, options.out, "traps")
     print(table.groupby(["model", "outcome"]).size().to_string())
     return table

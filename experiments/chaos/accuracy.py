@@ -67,9 +67,7 @@ def draw(medians):
         indices.set_xlabel("model runs")
     panels[0, 0].set_ylabel("true error (line)\nand its estimate (dots)")
     panels[1, 0].set_ylabel("largest error\nof a Sobol index")
-    figure.legend(
-        *panels[0, 0].get_legend_handles_labels(), loc="outside upper center", ncols=3, frameon=False
-    )
+    figure.legend(*panels[0, 0].get_legend_handles_labels(), loc="outside upper center", ncols=3, frameon=False)
     return figure
 
 
@@ -81,11 +79,7 @@ def main(argv=None):
     write_table(medians.drop(columns="setting"), options.out, "chaos_accuracy")
     fits = fits[fits["true_error"] > ROUNDING].assign(ratio=lambda t: t["estimated_error"] / t["true_error"])
     ratios = fits.groupby(["method", "function"])["ratio"].agg(
-        fits="count",
-        within_3x=lambda r: r.between(1 / 3, 3).sum(),
-        lowest="min",
-        median="median",
-        highest="max",
+        fits="count", within_3x=lambda r: r.between(1 / 3, 3).sum(), lowest="min", median="median", highest="max"
     )
     write_table(ratios.reset_index(), options.out, "chaos_honesty")
     save_figure(draw(medians), options.out, "chaos_accuracy")

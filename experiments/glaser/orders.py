@@ -67,12 +67,7 @@ def main(argv=None):
             part = own[own.method == method]
             label = f"{name} priors" if method == PAPER else None
             axes.loglog(
-                part["model runs"],
-                part.distance,
-                style,
-                color=f"C{i}",
-                label=label,
-                ms=11 if label is None else 5,
+                part["model runs"], part.distance, style, color=f"C{i}", label=label, ms=11 if label is None else 5
             )
     axes.plot([], [], "k*", ms=11, label=DEFAULT)
     axes.axhline(1 / np.sqrt(ess), color="grey", linestyle=":", label="Monte Carlo error of the stars")

@@ -55,15 +55,11 @@ def main(argv=None):
             axes, new = next(panels), np.ravel(posterior.population(name))
             edges = np.linspace(*np.quantile(new, [0.001, 0.999]), 25)
             fine = np.linspace(edges[0], edges[-1], 300)
-            axes.hist(
-                runs[f"set_{name}"], edges, density=True, color="lightgrey", label="the 100 hidden values"
-            )
+            axes.hist(runs[f"set_{name}"], edges, density=True, color="lightgrey", label="the 100 hidden values")
             axes.hist(new, edges, density=True, histtype="step", linewidth=1.5, label="inferred population")
             axes.plot(fine, np.exp(truth.log_prob(fine)), "k:", label="set on the bench")
             axes.set(title=case, xlabel=name)
-    figure.legend(
-        *figure.axes[0].get_legend_handles_labels(), loc="outside lower center", ncols=3, frameon=False
-    )
+    figure.legend(*figure.axes[0].get_legend_handles_labels(), loc="outside lower center", ncols=3, frameon=False)
     save_figure(figure, options.out, "glaser_outlook")
     write_table(table := pd.DataFrame(rows), options.out, "glaser_outlook")
     return table

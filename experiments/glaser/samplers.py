@@ -54,9 +54,7 @@ def main(argv=None):
 
     for column, name in (("ESS per second", "speed"), ("ESS per 1,000 evaluations", "efficiency")):
         figure = Figure(figsize=(8, 3.4), layout="constrained")
-        for axes, (model, own) in zip(
-            figure.subplots(1, 2, sharey=True), table.groupby("model"), strict=True
-        ):
+        for axes, (model, own) in zip(figure.subplots(1, 2, sharey=True), table.groupby("model"), strict=True):
             for sampler, line in own.groupby("sampler", sort=False):
                 axes.loglog(line.chains, line[column], "o-", label=sampler)
             axes.set(title=f"on the {model}", xlabel="chains")

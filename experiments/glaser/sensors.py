@@ -36,9 +36,7 @@ def measure(runs, sensors, duration, random):
     for number, (voltage, load) in enumerate(runs):
         exact = uq.drive.simulate(time, voltage, load, **truth)
         recorded = {k: random.normal(exact[k], bench.noise[k]) for k in ["current", "speed", *sensors]}
-        tables.append(
-            pd.DataFrame({"run": number, "time": time, "voltage": voltage, "load": load} | recorded)
-        )
+        tables.append(pd.DataFrame({"run": number, "time": time, "voltage": voltage, "load": load} | recorded))
     return pd.concat(tables), truth
 
 

@@ -15,8 +15,7 @@ FULL_VOLTAGE, FULL_SPEED, PAPER_NOISE = 15.0, 480.0, 0.00603
 TRUTH = {"mean": 0.9, "sd": 0.047}
 PRIORS = {"mean": uq.Uniform(0.65, 1), "sd": uq.Uniform(0, 0.065)}
 NOMINAL = {
-    name: getattr(uq.drive.Drive(), name)
-    for name in ("R0", "cm", "L", "J", "eps_iron", "mu_A", "mu_B", "mu_worm")
+    name: getattr(uq.drive.Drive(), name) for name in ("R0", "cm", "L", "J", "eps_iron", "mu_A", "mu_B", "mu_worm")
 }
 TIME = np.geomspace(1e-3, 10, 1000)  # as dense in the electrical transient as in the mechanical one
 
@@ -45,9 +44,7 @@ def load_setting(options):
     if options.runs:
         return Setting(pd.read_csv(options.runs)["speed"].to_numpy(), _model({}), PAPER_NOISE)
     _, measured, simulated = measure_population(options.seed)
-    return Setting(
-        measured, _model(identify_bench(options.seed).values), np.std(measured - simulated, ddof=1)
-    )
+    return Setting(measured, _model(identify_bench(options.seed).values), np.std(measured - simulated, ddof=1))
 
 
 def _model(parameters):
@@ -68,11 +65,7 @@ def identify_bench(seed):
 def measure_population(seed):
     """The normalised voltage, measured speed and simulated speed of 100 runs."""
     population = uq.Normal(FULL_VOLTAGE * TRUTH["mean"], FULL_VOLTAGE * TRUTH["sd"])
-    table = (
-        pd.DataFrame(make_bench().measure(100, time=TIME, voltage=population, seed=seed + 1))
-        .groupby("run")
-        .last()
-    )
+    table = pd.DataFrame(make_bench().measure(100, time=TIME, voltage=population, seed=seed + 1)).groupby("run").last()
     voltage = table.set_voltage.to_numpy() / FULL_VOLTAGE
     return voltage, table.speed.to_numpy() / FULL_SPEED, speeds(_model(identify_bench(seed).values), voltage)
 
@@ -85,9 +78,7 @@ def fit_surrogate(setting, order=3, priors=PRIORS):
     """The paper's expansion in (mean, sd, xi), on nested rules of 1, 3, 7, ... points."""
     inputs = priors | {"xi": uq.Normal(0, 1)}
     rules = {name: "gauss-patterson" if isinstance(d, uq.Uniform) else "leja" for name, d in inputs.items()}
-    return uq.fit(
-        lambda mean, sd, xi: setting.model(mean + sd * xi), inputs, uq.Projection(order, rules), check_runs=0
-    )
+    return uq.fit(lambda mean, sd, xi: setting.model(mean + sd * xi), inputs, uq.Projection(order, rules), check_runs=0)
 
 
 def exact_posterior(setting, priors=PRIORS, surrogate=None):
@@ -105,9 +96,7 @@ def exact_posterior(setting, priors=PRIORS, surrogate=None):
     whole = {name: prior.quantile(np.array([1e-9, 1 - 1e-9])) for name, prior in priors.items()}
     ranges = dict(whole)
     for cells in (20, 20, 48):  # each pass closes in on the mass that the last one found
-        grids = {
-            k: low + (high - low) * (np.arange(cells) + 0.5) / cells for k, (low, high) in ranges.items()
-        }
+        grids = {k: low + (high - low) * (np.arange(cells) + 0.5) / cells for k, (low, high) in ranges.items()}
         log_joint = np.add.outer(*(priors[name].log_prob(grid) for name, grid in grids.items()))
         for row, mean in zip(log_joint, grids["mean"], strict=True):
             speed = np.asarray(surrogate(mean=mean, sd=grids["sd"][:, None], xi=xi)["speed"])

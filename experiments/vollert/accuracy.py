@@ -12,12 +12,7 @@ from experiments.functions import PROBLEMS
 from .suite import CASES, DESIGNS, score, table_at, unit_design, unit_test_points
 
 # The best of the same three libraries on the same designs, each tuned for these two functions.
-TUNED_PEERS = {
-    ("friedman", 50): 0.022,
-    ("friedman", 100): 0.0057,
-    ("borehole", 80): 0.0063,
-    ("borehole", 400): 0.0007,
-}
+TUNED_PEERS = {("friedman", 50): 0.022, ("friedman", 100): 0.0057, ("borehole", 80): 0.0063, ("borehole", 400): 0.0007}
 
 
 def best_peer():
@@ -58,16 +53,11 @@ def main(argv=None):
     if args.export:
         return export(args.export)
     size = (CASES[:1], 1) if args.quick else (CASES, DESIGNS)
-    tables = [
-        study(method(), *size, args.seed).assign(method=method.__name__) for method in (uq.AdditiveGP, uq.GP)
-    ]
+    tables = [study(method(), *size, args.seed).assign(method=method.__name__) for method in (uq.AdditiveGP, uq.GP)]
     table = pd.concat(tables)
     write_table(table, args.out, "gp_accuracy")
     ratios = np.exp(np.log(table["error"] / table["best_peer"]).groupby(table["method"]).mean())
-    summary = {
-        "error_over_best_peer": ratios,
-        "median_coverage": table.groupby("method")["coverage"].median(),
-    }
+    summary = {"error_over_best_peer": ratios, "median_coverage": table.groupby("method")["coverage"].median()}
     write_table(pd.DataFrame(summary).reset_index(), args.out, "gp_accuracy_summary")
 
 

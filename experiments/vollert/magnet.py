@@ -41,11 +41,7 @@ def surrogates(runs, seed):
     random = np.random.default_rng(seed + 1)
     points = {name: marginal.sample(3000, random) for name, marginal in INPUTS.items()}
     truth, rows = field(**points), []
-    methods = {
-        "paper's form": uq.AdditiveGP.paper(runs),
-        "GP": uq.GP(runs),
-        "AdditiveGP": uq.AdditiveGP(runs),
-    }
+    methods = {"paper's form": uq.AdditiveGP.paper(runs), "GP": uq.GP(runs), "AdditiveGP": uq.AdditiveGP(runs)}
     for label, method in methods.items():
         gp = uq.fit(field, INPUTS, method, seed=seed)
         mean, (low, high) = gp(**points), gp.interval(0.95, **points)
@@ -74,13 +70,7 @@ def calibration(sensors, seed):
     rows = []
     for label, surrogate in {"GP": uq.GP(), "true model": None}.items():
         posterior = uq.calibrate(
-            field,
-            data,
-            priors=priors,
-            noise={"Bx": NOISE, "Bz": NOISE},
-            unit="sensor",
-            surrogate=surrogate,
-            seed=seed,
+            field, data, priors=priors, noise={"Bx": NOISE, "Bz": NOISE}, unit="sensor", surrogate=surrogate, seed=seed
         )
         for name, drawn in {"gap.mean": gaps.mean(), "gap.sd": gaps.std(ddof=1)}.items():
             row = {

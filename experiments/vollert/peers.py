@@ -60,15 +60,7 @@ def main(argv):
         for peer, smooth in itertools.product((scikit_learn, smt, openturns), (False, True)):
             misses = [peer(rows[:, :-1], rows[:, -1], new, smooth) - truth for rows in stored[case]]
             error = np.median(np.sqrt(np.mean(np.square(misses), axis=1))) / truth.std()
-            print(
-                name,
-                runs,
-                peer.__name__,
-                "gaussian" if smooth else "matern",
-                f"{error:.4g}",
-                sep=",",
-                flush=True,
-            )
+            print(name, runs, peer.__name__, "gaussian" if smooth else "matern", f"{error:.4g}", sep=",", flush=True)
 
 
 if __name__ == "__main__":

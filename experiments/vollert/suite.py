@@ -26,9 +26,7 @@ def unit_test_points(name):
 def table_at(name, unit):
     """The runs at points of the unit cube, with the output in the column "y"."""
     problem = PROBLEMS[name]
-    points = {
-        k: marginal.quantile(u) for (k, marginal), u in zip(problem.inputs.items(), unit.T, strict=True)
-    }
+    points = {k: marginal.quantile(u) for (k, marginal), u in zip(problem.inputs.items(), unit.T, strict=True)}
     return points | {"y": np.asarray(problem.model(**points))}
 
 

@@ -78,10 +78,7 @@ def calibrate(
     problem = state_problem(model, data, priors, noise, correlated, columns=columns, unit=unit, over=over)
     try:
         # The search goes to extremes on purpose. A simulator that runs in this process keeps its threads.
-        with (
-            np.errstate(all="ignore"),
-            contextlib.nullcontext() if problem.model.is_black_box else one_blas_thread(),
-        ):
+        with np.errstate(all="ignore"), contextlib.nullcontext() if problem.model.is_black_box else one_blas_thread():
             result, trouble = _solve(problem, surrogate, budget, options)
     except OutOfRuns:
         raise UnreliableResult(
@@ -97,9 +94,7 @@ def calibrate(
     return result
 
 
-def _solve(
-    problem: Problem, surrogate: Any, budget: float, options: Options
-) -> tuple[CalibrationResult, str]:
+def _solve(problem: Problem, surrogate: Any, budget: float, options: Options) -> tuple[CalibrationResult, str]:
     is_delayed = isinstance(options.sampler, DelayedAcceptance)
     # Under delayed acceptance a poor surrogate costs speed and not accuracy, so it is no reason to refuse.
     survey = survey_problem(problem, surrogate, budget, options, only_screens=is_delayed)
@@ -107,18 +102,14 @@ def _solve(
     if trouble and options.check:
         run = _without_chains(survey, trouble)
     else:
-        run = sample(
-            survey, options, true_likelihood(problem, budget).like(survey.likelihood) if is_delayed else None
-        )
+        run = sample(survey, options, true_likelihood(problem, budget).like(survey.likelihood) if is_delayed else None)
         trouble = run.trouble and f"{run.trouble}. {SAMPLER_ADVICE[:-1]}"
     result = CalibrationResult.of_survey(survey, run, options)
     if options.check and not trouble:
         positions = run.positions.reshape(-1, run.positions.shape[-1])
         positions = positions[:: math.ceil(len(positions) / 4000)]
         result.findings.extend(findings.about_unknowns(survey, positions) + findings.about_fit(survey))
-        result.findings.extend(
-            findings.about_failures(survey, positions, np.random.default_rng(options.seed))
-        )
+        result.findings.extend(findings.about_failures(survey, positions, np.random.default_rng(options.seed)))
     result.facts.update(model_runs=problem.model.runs, failed_runs=problem.model.failed_runs)
     return result, trouble
 
@@ -140,9 +131,7 @@ def _model_error(problem: Problem, error: Exception) -> BaseException:
         points = problem.prior_arguments(len(rows), rng, reach)
         points |= {name: values[rows] for name, values in observations.conditions.items()}
         if observations.over:
-            series = observations.conditions[observations.over][
-                observations.unit == observations.unit[rows[0]]
-            ]
+            series = observations.conditions[observations.over][observations.unit == observations.unit[rows[0]]]
             points[observations.over] = np.tile(series, (len(rows), 1))
         try:
             problem.model.run(points, allow_failures=True)

@@ -58,9 +58,7 @@ def find_modes(likelihood: Likelihood, rng: np.random.Generator, known: Modes | 
     # A model with a solver takes seconds to compile, beside which a longer search is not noticed.
     affordable = (0.3 if small.has_loops else 0.01) / seconds
     starts = int(
-        np.clip(
-            affordable / (12 * (size + 3) * (size + 4) / 2), 2 if size > 24 else 4 if small.size else 8, 48
-        )
+        np.clip(affordable / (12 * (size + 3) * (size + 4) / 2), 2 if size > 24 else 4 if small.size else 8, 48)
     )
     screened = int(np.clip(affordable / 4, 8 * starts, 2048))
     modes = known
@@ -78,25 +76,15 @@ def find_modes(likelihood: Likelihood, rng: np.random.Generator, known: Modes | 
             # What is negligible on a sample of the units may yet win on all of them, so a few extra go along.
             close = modes.log_masses > modes.log_masses[0] - _OUT_OF_THE_RACE
             best = modes[
-                : max(
-                    len(modes.important()),
-                    3 if likelihood.problem.model.is_black_box else min(close.sum(), 3),
-                )
+                : max(len(modes.important()), 3 if likelihood.problem.model.is_black_box else min(close.sum(), 3))
             ]
             best = climb(likelihood, best.centres, best.scales, widest=1.0)
             if not len(best):
                 raise no_start(likelihood.problem.model)
         fit = judge_fit(likelihood, best.centres[0])
         nothing_new = before is not None and _log_mass(modes) < _log_mass(before) + 0.02
-        is_clear = len(modes) == 1 or (
-            len(modes.important()) == 1 and modes.agreeing >= max(3, len(points) / 4)
-        )
-        if (
-            known
-            or nothing_new
-            or (is_clear and not fit.is_poor)
-            or (fit.is_gross and (attempt or affordable < 100))
-        ):
+        is_clear = len(modes) == 1 or (len(modes.important()) == 1 and modes.agreeing >= max(3, len(points) / 4))
+        if known or nothing_new or (is_clear and not fit.is_poor) or (fit.is_gross and (attempt or affordable < 100)):
             break
     best, rivals = best.important(), best[len(best.important()) :][:4]
     mixture = best.mixture()
@@ -111,10 +99,7 @@ def _starts(likelihood: Likelihood, count: int, screened: int, rng: np.random.Ge
     """The best of many draws from a widened prior, and as many again taken blindly from those that work."""
     size = len(likelihood.problem.parameters.names)
     for batch in (screened, 2048, 30_000):
-        points = (
-            rng.standard_normal((batch, size))
-            * np.linspace(0, 1.6 if size < 4 else 1.1, batch)[:, None] ** 0.3
-        )
+        points = rng.standard_normal((batch, size)) * np.linspace(0, 1.6 if size < 4 else 1.1, batch)[:, None] ** 0.3
         values = likelihood(points)
         if len(usable := np.flatnonzero(np.isfinite(values))):
             best = usable[np.argsort(-values[usable])[: count // 2]]
@@ -128,7 +113,8 @@ def no_start(model: Model) -> InputError:
     return InputError(
         "No feasible start was found: everywhere that was tried within the priors, the model fails, or gives NaN "
         "or an output that the noise cannot have (LogNoise needs a positive one, RelativeNoise one other than 0). "
-        f"Run the model at a typical point, and narrow the priors to where it works.\n{describe_failures(model.failures)}".rstrip()
+        "Run the model at a typical point, and narrow the priors to where it works.\n"
+        f"{describe_failures(model.failures)}".rstrip()
     )
 
 
@@ -181,11 +167,7 @@ def _with_rule(survey: Survey, options: Options, rng: np.random.Generator) -> Su
         if rule := choose_rule(candidate, probes, tolerance_for(options)):
             return dataclasses.replace(survey, likelihood=candidate.replace(rule=rule))
     weights = np.exp(survey.modes.log_masses - survey.modes.log_masses[0])
-    if (
-        not likelihood.is_anchored
-        or likelihood.peaks > len(weights[:_MAX_ANCHORED_MODES])
-        or weights[1:].sum() > 0.01
-    ):
+    if not likelihood.is_anchored or likelihood.peaks > len(weights[:_MAX_ANCHORED_MODES]) or weights[1:].sum() > 0.01:
         trouble = "the units' own values have several peaks, and no integral over them settles"
         return dataclasses.replace(survey, trouble=trouble)
     return dataclasses.replace(survey, is_joint=True)
@@ -204,7 +186,12 @@ def propose(survey: Survey, options: Options, rng: np.random.Generator) -> Surve
     return dataclasses.replace(survey, guess=guess, expansion=expansion)
 
 
-def pilot(survey: Survey, options: Options, rng: np.random.Generator) -> Survey:
+def settle(survey: Survey, options: Options, rng: np.random.Generator) -> Survey:
+    """The complete survey, with draws good enough to check a surrogate on."""
+    return _with_pilot(complete(survey, options, rng), options, rng)
+
+
+def _with_pilot(survey: Survey, options: Options, rng: np.random.Generator) -> Survey:
     """The survey with draws from short chains, where importance sampling could not be relied on for them."""
     if survey.guess.efficiency >= GOOD_GUESS or survey.is_joint or survey.trouble or survey.fit.is_gross:
         return survey
@@ -216,9 +203,7 @@ def pilot(survey: Survey, options: Options, rng: np.random.Generator) -> Survey:
 
 def joint_density(survey: Survey) -> Joint:
     likelihood, centre, scale = survey.likelihood, survey.modes.centres[0], survey.modes.scales[0]
-    return Joint(
-        likelihood.problem.traceable, likelihood.groups, centre, scale, np.asarray(log_volume(scale))
-    )
+    return Joint(likelihood.problem.traceable, likelihood.groups, centre, scale, np.asarray(log_volume(scale)))
 
 
 def sample(survey: Survey, options: Options, exact: Likelihood | None = None) -> Run:
@@ -226,13 +211,14 @@ def sample(survey: Survey, options: Options, exact: Likelihood | None = None) ->
     likelihood, parameters = exact or survey.likelihood, survey.likelihood.problem.parameters
     model, runs_each = likelihood.problem.model, likelihood.runs_per_prediction
     lockstep = model.is_black_box or not likelihood.has_loops
-    report, guess, broad, kept = parameters.reported, survey.guess, survey.broad(), None
+    report, guess, kept = parameters.reported, survey.guess, None
+    broad = None if survey.is_joint else survey.broad()
     if survey.is_joint:
         joint = joint_density(dataclasses.replace(survey, likelihood=likelihood))
         target, kept, size = Target(joint, lockstep=False), len(parameters.names), joint.dimension
         starts = 0.5 * np.random.default_rng(options.seed).standard_normal((16, size))
         starts = np.where(np.isfinite(target(starts))[:, None], starts, 0.0)
-        guess, broad = Guess(Mixture([1.0], [np.zeros(size)], [np.ones(size)]), starts), None
+        guess = Guess(Mixture([1.0], [np.zeros(size)], [np.ones(size)]), starts)
 
         def report(positions: np.ndarray) -> np.ndarray:
             return parameters.reported(joint.shared(positions))

@@ -15,7 +15,8 @@ def gross_misfit(survey: Survey) -> str:
     cause = (
         f"the best fit misses the typical measurement by {fit.typical:.3g} sds (limit {GROSS_SDS:g})"
         if fit.is_far_off
-        else f"the data pull {names[worst]!r} {abs(fit.position[worst]):.3g} sds into the tail of its prior (limit {GROSS_PRIOR_SDS:g})"
+        else f"the data pull {names[worst]!r} {abs(fit.position[worst]):.3g} sds into the tail of its prior "
+        f"(limit {GROSS_PRIOR_SDS:g})"
     )
     return f"gross misfit: {cause}. Check that the data are in the model's units, and then the noise and the priors"
 
@@ -30,9 +31,7 @@ def about_unknowns(survey: Survey, positions: np.ndarray) -> list[str]:
         elif abs(middle) > 3.5 and not np.isfinite(prior.support[int(middle > 0)]):
             found.append(f"{name} lies {abs(middle):.1f} sds into the tail of its prior. Check that prior.")
         elif abs(middle) > 0.67 and np.isfinite(edge := prior.support[int(middle > 0)]):
-            nearest, median = np.abs(
-                prior.from_normal(np.array([high if middle > 0 else low, middle])) - edge
-            )
+            nearest, median = np.abs(prior.from_normal(np.array([high if middle > 0 else low, middle])) - edge)
             if nearest <= 0.15 * median:  # the density does not fall towards the edge
                 found.append(f"{name} is pressed against the edge of its prior at {edge:g}.")
     return found
@@ -46,14 +45,10 @@ def about_fit(survey: Survey) -> list[str]:
             "intervals may be too narrow. Consider inferring the noise."
         )
     if count := len(fit.outliers):
-        shown = ", ".join(map(str, labels[fit.outliers[:_SHOWN_UNITS]])) + (
-            ", ..." if count > _SHOWN_UNITS else ""
-        )
+        shown = ", ".join(map(str, labels[fit.outliers[:_SHOWN_UNITS]])) + (", ..." if count > _SHOWN_UNITS else "")
         found.append(f"Outlying units ({count} of {len(labels)}): {shown}.")
     if len(survey.modes) > 1:
-        found.append(
-            "The posterior has separate modes or a curved ridge: means and sds do not describe it well."
-        )
+        found.append("The posterior has separate modes or a curved ridge: means and sds do not describe it well.")
     return found
 
 
@@ -67,12 +62,8 @@ def about_failures(survey: Survey, positions: np.ndarray, rng: np.random.Generat
         # A step of about half an sd from a posterior draw lands in a failure only if failures border on it.
         starts, others = (positions[rng.integers(len(positions), size=256)] for _ in range(2))
         probes = starts + 0.3 * rng.standard_normal((256, 1)) * (others - starts)
-        cut = max(
-            np.isnan(likelihood.replace(max_runs=np.inf)(probes)).mean(), np.mean(survey.fit.lost_share)
-        )
+        cut = max(np.isnan(likelihood.replace(max_runs=np.inf)(probes)).mean(), np.mean(survey.fit.lost_share))
     counted = f"{failures:,} model runs failed and were counted as rejections"
     if cut > _CUT_SHARE:
-        return [
-            f"{counted}. Failures cut off part of the posterior: it is the posterior given that the model runs."
-        ]
+        return [f"{counted}. Failures cut off part of the posterior: it is the posterior given that the model runs."]
     return [f"{counted}. They lie away from the posterior."]

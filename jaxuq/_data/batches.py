@@ -151,9 +151,7 @@ def _may_pad_series(
 
     def outputs(cells: int) -> np.ndarray:
         rows = starts[shortest] + np.minimum(np.arange(cells), lengths[shortest] - 1)
-        point = {
-            k: v[rows if k == observations.over else rows[0]] for k, v in observations.conditions.items()
-        }
+        point = {k: v[rows if k == observations.over else rows[0]] for k, v in observations.conditions.items()}
         point |= values
         shapes = model.trace(point).shapes
         check_outputs(shapes, observations.measured, observations.over, cells, model.returns_bare_value)

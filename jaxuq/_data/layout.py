@@ -71,11 +71,7 @@ def read_grid(path: Path, names: Collection[str]) -> Grid:
     except OSError as error:
         raise InputError(f"Cannot read {str(path)!r}: {error.strerror}.") from None
     wanted = {fold(name) for name in names}
-    return (
-        _read_workbook(raw, path, wanted)
-        if raw.startswith(_WORKBOOK_STARTS)
-        else _read_text(raw, path, wanted)
-    )
+    return _read_workbook(raw, path, wanted) if raw.startswith(_WORKBOOK_STARTS) else _read_text(raw, path, wanted)
 
 
 def _read_text(raw: bytes, path: Path, wanted: set[str]) -> Grid:
@@ -227,9 +223,7 @@ def _count_unit_rows(rows: list[list[str]]) -> int:
     """The rows of units or second names under the header. A lone bad value must not pass for one."""
     first = next((i for i, row in enumerate(rows) if any(map(is_number, row))), 0)
     for index, row in enumerate(rows[:first]):
-        texts = [
-            cell for cell, below in zip(row, rows[first], strict=True) if is_text(cell) and is_number(below)
-        ]
+        texts = [cell for cell, below in zip(row, rows[first], strict=True) if is_text(cell) and is_number(below)]
         words = {cell for cell in texts if not cell[0].isdigit()}
         if not texts or (len(words) < 2 and not all(map(_UNIT.fullmatch, texts))):
             return index

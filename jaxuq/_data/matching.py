@@ -46,23 +46,17 @@ def read_observations(
                 f"{name!r} is to be inferred, but {table.source} also has a column {header!r} that gives it. "
                 "Drop or rename the column, or take the name out of the unknowns."
             )
-    known = {
-        name: header for name in arguments if name not in measured_names and (header := table.find(name))
-    }
+    known = {name: header for name in arguments if name not in measured_names and (header := table.find(name))}
     if over is not None:
         known[over] = table.require(over)
     conditions = {name: table.numbers(header) for name, header in known.items()}
     if callable(outputs):
-        offered = [
-            name for name in outputs(_example(table, conditions, unit, over)) if name not in conditions
-        ]
+        offered = [name for name in outputs(_example(table, conditions, unit, over)) if name not in conditions]
         table.names.update(offered)
         measured_names = [name for name in offered if table.find(name)] or offered[:1]
     for name in columns or {}:
         if name not in table.names:
-            raise InputError(
-                f"columns= maps {name!r}, which the model lacks. {suggest(name, sorted(table.names))}"
-            )
+            raise InputError(f"columns= maps {name!r}, which the model lacks. {suggest(name, sorted(table.names))}")
 
     measured = {name: table.numbers(table.require(name)) for name in measured_names}
     rows = _measured_rows(table, measured)
@@ -79,8 +73,7 @@ def read_observations(
     if over is not None:
         _refuse_changes(table, {k: v for k, v in conditions.items() if k != over}, rows, index)
     measured, conditions, extra_values = (
-        {name: values[rows] for name, values in group.items()}
-        for group in (measured, conditions, extra_values)
+        {name: values[rows] for name, values in group.items()} for group in (measured, conditions, extra_values)
     )
     return Observations(measured, conditions, extra_values, index, labels, over)
 
@@ -130,9 +123,7 @@ def _example(table: Table, conditions: dict[str, np.ndarray], unit: str | None, 
     if over is None:
         return {name: values[rows[0]] for name, values in conditions.items()}
     rows, index, _ = _sort(table, rows, unit, conditions[over])
-    return {
-        name: values[rows[index == 0] if name == over else rows[0]] for name, values in conditions.items()
-    }
+    return {name: values[rows[index == 0] if name == over else rows[0]] for name, values in conditions.items()}
 
 
 def _refuse_empty(table: Table, name: str, rows: np.ndarray) -> None:
@@ -140,9 +131,7 @@ def _refuse_empty(table: Table, name: str, rows: np.ndarray) -> None:
         raise table.error(table.require(name), rows[0], "is empty. Only a measurement may be missing.")
 
 
-def _refuse_changes(
-    table: Table, conditions: dict[str, np.ndarray], rows: np.ndarray, index: np.ndarray
-) -> None:
+def _refuse_changes(table: Table, conditions: dict[str, np.ndarray], rows: np.ndarray, index: np.ndarray) -> None:
     for name, values in conditions.items():
         if len(changes := np.flatnonzero((np.diff(values[rows]) != 0) & (np.diff(index) == 0))):
             before, after = rows[changes[0]], rows[changes[0] + 1]

@@ -109,9 +109,7 @@ class Table:
 
     @functools.cached_property
     def _marks(self) -> str:
-        texts = (
-            cell for cells in self._values.values() if cells.dtype == TEXT for cell in cells[:_MARK_ROWS]
-        )
+        texts = (cell for cells in self._values.values() if cells.dtype == TEXT for cell in cells[:_MARK_ROWS])
         return decimal_marks(texts) or self._usual_mark
 
     def _match(self, name: str, headers: list[str]) -> str | None:
@@ -159,9 +157,7 @@ def _columns_of(data: Any) -> tuple[list[str], list[np.ndarray]]:
     elif isinstance(data, Mapping):
         items = list(data.items())
     else:
-        raise InputError(
-            f"The data must be a path, a DataFrame or a dict of columns, not {type(data).__name__}."
-        )
+        raise InputError(f"The data must be a path, a DataFrame or a dict of columns, not {type(data).__name__}.")
     headers, values = [str(name) for name, _ in items], [_as_array(column) for _, column in items]
     lengths = {header: len(column) for header, column in zip(headers, values, strict=True) if column.ndim}
     if len(set(lengths.values())) > 1:

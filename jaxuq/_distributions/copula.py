@@ -28,9 +28,7 @@ class Joint(Mapping[str, AbstractDistribution]):
         if isinstance(inputs, Joint) and correlation is None:
             return inputs
         if not isinstance(inputs, Mapping) or not inputs or not all(isinstance(k, str) for k in inputs):
-            raise InputError(
-                "inputs must be a dict of names and distributions, as in {'a': uq.Uniform(0, 1)}."
-            )
+            raise InputError("inputs must be a dict of names and distributions, as in {'a': uq.Uniform(0, 1)}.")
         marginals = {name: as_distribution(value, f"Input {name!r}") for name, value in inputs.items()}
         for name, marginal in marginals.items():
             if np.ndim(marginal.from_normal(0.0)):

@@ -23,8 +23,7 @@ def as_distribution(value: Any, name: str) -> AbstractDistribution:
     if is_distribution(value):
         return SciPyDistribution(value)
     raise InputError(
-        f"{name} must be a continuous distribution, such as uq.Uniform(0, 1) or a frozen one from SciPy, "
-        f"not {value!r}."
+        f"{name} must be a continuous distribution, such as uq.Uniform(0, 1) or a frozen one from SciPy, not {value!r}."
     )
 
 

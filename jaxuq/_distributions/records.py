@@ -26,7 +26,7 @@ def to_record(distribution: AbstractDistribution) -> dict[str, Any]:
     if isinstance(distribution, SciPyDistribution):
         import scipy.stats
 
-        frozen = distribution.frozen
+        frozen: Any = distribution.frozen
         if type(getattr(scipy.stats, str(frozen.dist.name), None)) is type(frozen.dist):
             named = {name: float(value) for name, value in frozen.kwds.items()}
             return {"scipy": frozen.dist.name, "args": [float(x) for x in frozen.args], "kwds": named}

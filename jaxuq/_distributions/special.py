@@ -34,7 +34,8 @@ class AbstractSpecial(AbstractDistribution):
     def from_normal(self, z: Array) -> Array:
         if is_traced(self, z):
             return self.for_tracing().from_normal(z)
-        return np.where(np.less(z, 0), *self._tail_quantiles(special().ndtr(-np.abs(z))))[()]
+        lower, upper = self._tail_quantiles(special().ndtr(-np.abs(z)))
+        return np.where(np.less(z, 0), lower, upper)[()]
 
     def to_normal(self, x: Array) -> Array:
         if is_traced(self, x):
@@ -105,9 +106,7 @@ class Beta(AbstractSpecial):
         functions, width = special(self, x), self.high - self.low
         share = (x - self.low) / width
         constant = functions.betaln(1.0 * self.alpha, 1.0 * self.beta) + namespace(self).log(width)
-        return (
-            functions.xlogy(self.alpha - 1.0, share) + functions.xlog1py(self.beta - 1.0, -share) - constant
-        )
+        return functions.xlogy(self.alpha - 1.0, share) + functions.xlog1py(self.beta - 1.0, -share) - constant
 
     def _tails(self, x: Array) -> tuple[Array, Array]:
         share, width = special().betainc, self.high - self.low

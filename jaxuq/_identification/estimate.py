@@ -79,9 +79,7 @@ class Estimate:
         import pandas as pd
 
         table = pd.DataFrame({"value": self.values, "sd": self.sd})
-        return table.assign(
-            determined=~table.index.isin(self.undetermined), at_bound=table.index.isin(self.at_bound)
-        )
+        return table.assign(determined=~table.index.isin(self.undetermined), at_bound=table.index.isin(self.at_bound))
 
     def residuals(self) -> "pd.DataFrame":
         """A row for each measurement: `unit`, the conditions, `output`, `measured`, `fitted`, `residual`."""
@@ -112,17 +110,13 @@ class Estimate:
             # Enough digits to show the standard error.
             digits = int(np.clip(np.log10(abs(value) / sd) + 3, 3, 15)) if value and 0 < sd < np.inf else 6
             shown = (
-                f"undetermined (left at {value:.3g})"
-                if name in self.undetermined
-                else f"{value:.{digits}g} ± {sd:.2g}"
+                f"undetermined (left at {value:.3g})" if name in self.undetermined else f"{value:.{digits}g} ± {sd:.2g}"
             )
             lines.append(f"{name:{width}}  {shown}")
         return "\n".join(lines + self.findings)
 
     def _rms_by_output(self, values: np.ndarray) -> dict[str, float]:
-        return {
-            k: float(np.sqrt(np.mean(values[self._output == i] ** 2))) for i, k in enumerate(self._outputs)
-        }
+        return {k: float(np.sqrt(np.mean(values[self._output == i] ** 2))) for i, k in enumerate(self._outputs)}
 
     def _findings(self, misfit: dict[str, float]) -> list[str]:
         joint = [combination for combination in self.combinations if len(combination) > 1]
@@ -133,9 +127,7 @@ class Estimate:
         findings += [f"{name} is on a bound, which its sd takes no account of." for name in self.at_bound]
         for name, noise in self.noise.items():
             if np.isnan(noise):
-                findings.append(
-                    f"Too few values of {name} to estimate its noise, so there are no sds. Pass noise=."
-                )
+                findings.append(f"Too few values of {name} to estimate its noise, so there are no sds. Pass noise=.")
             elif misfit[name] > _MISFIT:
                 findings.append(
                     f"The residuals of {name} are {misfit[name]:.3g} times its noise: the sds are too small."

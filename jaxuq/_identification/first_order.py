@@ -15,9 +15,7 @@ _PATIENCE, _HALVINGS = 10, 20
 
 def check_optimizer(optimizer: Any) -> None:
     if not isinstance(optimizer, optax.GradientTransformation):
-        raise InputError(
-            f"optimizer must be an Optax optimiser, such as optax.adam(0.05), not {optimizer!r}."
-        )
+        raise InputError(f"optimizer must be an Optax optimiser, such as optax.adam(0.05), not {optimizer!r}.")
 
 
 # Made once, so that their compiled updates are kept.

@@ -35,9 +35,7 @@ def _sweep(point: Point) -> Point:
     for i, unit in enumerate(np.eye(len(point.x))):
         if point.influence[i] > 0:
             step = point.linear[1] @ point.linear[0][:, i] / point.influence[i] ** 2
-            trial = Point(
-                point.problem, np.clip(point.x + step * unit, point.problem.low, point.problem.high)
-            )
+            trial = Point(point.problem, np.clip(point.x + step * unit, point.problem.low, point.problem.high))
             point = trial if trial.cost < point.cost and trial.is_usable and trial.influence[i] > 0 else point
     return point
 

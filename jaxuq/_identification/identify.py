@@ -107,22 +107,13 @@ def _guesses(start: Mapping[str, Any]) -> dict[str, np.ndarray]:
     guesses = {}
     for name, value in _mapping("start", start, "{'R': 0.5}").items():
         values = np.atleast_1d(value)
-        if (
-            values.dtype.kind not in "iuf"
-            or values.ndim > 1
-            or not values.size
-            or not np.isfinite(values).all()
-        ):
-            raise InputError(
-                f"The start of {name!r} must be a finite number or a list of them, not {value!r}."
-            )
+        if values.dtype.kind not in "iuf" or values.ndim > 1 or not values.size or not np.isfinite(values).all():
+            raise InputError(f"The start of {name!r} must be a finite number or a list of them, not {value!r}.")
         guesses[name] = values.astype(float)
     if not guesses:
         raise InputError("start is empty: name at least one parameter to identify.")
     if len({len(values) for values in guesses.values()} - {1}) > 1:
-        raise InputError(
-            "The lists in start must be equally long: together, their nth entries make one start."
-        )
+        raise InputError("The lists in start must be equally long: together, their nth entries make one start.")
     return dict(zip(guesses, np.broadcast_arrays(*guesses.values()), strict=True))
 
 
@@ -133,15 +124,12 @@ def _bounds(bounds: Mapping[str, Any], guesses: dict[str, np.ndarray]) -> np.nda
             raise InputError(f"bounds names {name!r}, which has no start. {suggest(name, guesses)}")
         try:
             low, high = (
-                float(default if end is None else end)
-                for end, default in zip(pair, limits[name], strict=True)
+                float(default if end is None else end) for end, default in zip(pair, limits[name], strict=True)
             )
         except (TypeError, ValueError):
             raise InputError(f"The bounds of {name!r} must be a pair (low, high), not {pair!r}.") from None
         if not low < high:
-            raise InputError(
-                f"The lower bound of {name!r} must be below its upper bound, but they are {pair!r}."
-            )
+            raise InputError(f"The lower bound of {name!r} must be below its upper bound, but they are {pair!r}.")
         if len(outside := guesses[name][(guesses[name] < low) | (guesses[name] > high)]):
             raise InputError(f"The start of {name!r}, {outside[0]:.10g}, is outside its bounds {pair!r}.")
         limits[name] = low, high
@@ -152,18 +140,14 @@ def _known_sd(noise: Mapping[str, Any], observations: Observations, predictions:
     known = np.full(len(predictions.measured), np.nan)
     for name, value in noise.items():
         if name not in predictions.outputs:
-            raise InputError(
-                f"noise names {name!r}, which is no measured output. {suggest(name, predictions.outputs)}"
-            )
+            raise InputError(f"noise names {name!r}, which is no measured output. {suggest(name, predictions.outputs)}")
         own = predictions.output == predictions.outputs.index(name)
         if isinstance(value, str):
             known[own] = observations.extras[value][predictions.row[own]]
         elif isinstance(value, numbers.Real) or getattr(value, "shape", None) == ():
             known[own] = value
         if not np.all((known[own] > 0) & (known[own] < np.inf)):
-            raise InputError(
-                f"The noise of {name!r} must be a positive sd or a column of them, not {value!r}."
-            )
+            raise InputError(f"The noise of {name!r} must be a positive sd or a column of them, not {value!r}.")
     return known
 
 

@@ -8,9 +8,7 @@ from .._data.observations import Observations
 _COLUMNS = 4
 
 
-def plot_fit(
-    observations: Observations, series: dict[str, tuple[np.ndarray, np.ndarray, np.ndarray]]
-) -> Figure:
+def plot_fit(observations: Observations, series: dict[str, tuple[np.ndarray, np.ndarray, np.ndarray]]) -> Figure:
     """`series` holds, for each output, the rows that measure it, the measurements and the fitted values."""
     varying = [name for name, values in observations.conditions.items() if np.ptp(values) > 0]
     along = observations.over or (varying[0] if len(varying) == 1 else None)
@@ -20,12 +18,7 @@ def plot_fit(
     for i, (name, (row, measured, fitted)) in enumerate(series.items()):
         top = figure.add_subplot(grid[i // columns * 2, i % columns])
         bottom = figure.add_subplot(grid[i // columns * 2 + 1, i % columns], sharex=top)
-        dots: dict = {
-            "linestyle": "",
-            "marker": ".",
-            "markersize": 7 if len(row) < 200 else 2.5,
-            "color": "C0",
-        }
+        dots: dict = {"linestyle": "", "marker": ".", "markersize": 7 if len(row) < 200 else 2.5, "color": "C0"}
         # With several conditions there is no one axis to draw along, so the fit itself is the axis.
         x = observations.conditions[along][row] if along else fitted
         top.plot(x, measured, label="measured", **dots)

@@ -54,9 +54,7 @@ class Predictions:
         self._calls = sum(batch.calls(values_vary_by_unit=False) for batch in self.batches)
         self._steps = np.full(len(start), _STEP)
         self._floor = 1e-3 * np.array([abs(value) or 1.0 for value in start.values()])
-        self._mode = (
-            None if model.is_black_box else self._find_mode(np.array(list(start.values())), len(rows))
-        )
+        self._mode = None if model.is_black_box else self._find_mode(np.array(list(start.values())), len(rows))
         self.error: Exception | None = None  # the last that the model raised
 
     def at(self, point: np.ndarray, low: np.ndarray, high: np.ndarray) -> Evaluation:

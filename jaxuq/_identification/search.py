@@ -22,9 +22,7 @@ def search(problem: Problem, given: np.ndarray, starts: int | None, optimizer: A
     scattered = _scatter(problem, max((starts or _STARTS) - len(given), 0), np.random.default_rng(seed))
     optimizers = () if optimizer is None else (optimizer,)
 
-    def improve(
-        best: Fit | None, points: Iterable[np.ndarray], optimizers: Sequence, steps: int
-    ) -> Fit | None:
+    def improve(best: Fit | None, points: Iterable[np.ndarray], optimizers: Sequence, steps: int) -> Fit | None:
         before = best
         for x in points:
             if not (point := Point(problem, x)).is_usable:
@@ -35,9 +33,7 @@ def search(problem: Problem, given: np.ndarray, starts: int | None, optimizer: A
                 point = optimise(point, optimizer, optax_steps)
             fit = descend(point, steps)
             best = fit if best is None or _is_better(fit, best) else best
-        return (
-            best if best is None or best is before or steps == many_steps else descend(best.point, many_steps)
-        )
+        return best if best is None or best is before or steps == many_steps else descend(best.point, many_steps)
 
     best = improve(None, given, optimizers, many_steps)
     if is_cheap or starts or best is None or not best.converged or _misfits(best.point):
@@ -57,9 +53,7 @@ def _scatter(problem: Problem, count: int, random: np.random.Generator) -> np.nd
     reach = np.geomspace(0.2, 2.3, count)[:, None]
     points = np.where(start != 0, start * np.exp(reach * normal), reach * normal)
     points = np.where(points < low, 2 * low - points, np.where(points > high, 2 * high - points, points))
-    spread = np.isfinite(high - low) & (
-        (np.arange(count)[:, None] % 2 == 1) | (points < low) | (points > high)
-    )
+    spread = np.isfinite(high - low) & ((np.arange(count)[:, None] % 2 == 1) | (points < low) | (points > high))
     return np.where(spread, low + (high - low) * random.uniform(size=points.shape), points)
 
 
@@ -73,9 +67,7 @@ def _is_better(fit: Fit, best: Fit) -> bool:
     if fit.converged != best.converged:
         return fit.converged
     scale = np.where(problem.start != 0, np.abs(problem.start), 1.0)
-    new, old = (
-        np.abs(np.arcsinh(f.point.x / scale) - np.arcsinh(problem.start / scale)).sum() for f in (fit, best)
-    )
+    new, old = (np.abs(np.arcsinh(f.point.x / scale) - np.arcsinh(problem.start / scale)).sum() for f in (fit, best))
     return bool(new < 0.9 * old)
 
 

@@ -100,9 +100,7 @@ class BlackBox(AbstractSimulator):
             paid = self._complete(distinct, outcomes, store)
         failures = {key: FailedRun(distinct[key], run.error) for key, run in outcomes.items() if run.error}
         self.failures.extend(failures.values())
-        return [
-            failures[key] if outcomes[key].outputs is None else outcomes[key].outputs for key in keys
-        ], paid
+        return [failures[key] if outcomes[key].outputs is None else outcomes[key].outputs for key in keys], paid
 
     def _complete(self, points: Points, outcomes: dict[Any, Outcome], store: RunStore | None) -> int:
         """Run the points that lack an outcome, and return the number of runs made."""
@@ -147,6 +145,4 @@ def _as_executor(executor: Any) -> Executor | int | None:
         return executor
     if isinstance(executor, int | np.integer):
         return whole_number("executor", executor)
-    raise InputError(
-        f"executor must be a concurrent.futures executor, a Dask client or a number, not {executor!r}."
-    )
+    raise InputError(f"executor must be a concurrent.futures executor, a Dask client or a number, not {executor!r}.")

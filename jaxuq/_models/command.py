@@ -57,11 +57,7 @@ class Command(ExternalProgram):
         timeout: float | None = None,
         folder: str | os.PathLike | None = None,
     ) -> None:
-        words = (
-            shlex.split(command, posix=os.name == "posix")
-            if isinstance(command, str)
-            else list(map(str, command))
-        )
+        words = shlex.split(command, posix=os.name == "posix") if isinstance(command, str) else list(map(str, command))
         if not words or (program := shutil.which(words[0])) is None:
             raise InputError(f"There is no program {''.join(words[:1])!r}, or it is not executable.")
         if Path(output).is_absolute() or ".." in Path(output).parts:
@@ -71,21 +67,16 @@ class Command(ExternalProgram):
         self._files = existing_paths(files)
         self._output, self._read, self._timeout = str(output), read, time_limit(timeout)
         self._folder = None if folder is None else Path(folder).expanduser().absolute()
-        local = {
-            Path(name) for name in (*self._templates, self._output, *(path.name for path in self._files))
-        }
+        local = {Path(name) for name in (*self._templates, self._output, *(path.name for path in self._files))}
         self._words: list[str | Path] = [Path(program).absolute()]
         self._words += [
-            Path(word).absolute() if Path(word) not in local and os.path.isfile(word) else word
-            for word in words[1:]
+            Path(word).absolute() if Path(word) not in local and os.path.isfile(word) else word for word in words[1:]
         ]
         texts = [path.read_bytes() for path in self._templates.values()] + list(map(os.fsencode, words))
         names = dict.fromkeys(match[1].decode() for text in texts for match in _PLACEHOLDER.finditer(text))
         if not names:
             raise InputError("The command has no arguments: write {{name}} in a template or in the command.")
-        self.__signature__ = inspect.Signature(
-            [inspect.Parameter(n, inspect.Parameter.KEYWORD_ONLY) for n in names]
-        )
+        self.__signature__ = inspect.Signature([inspect.Parameter(n, inspect.Parameter.KEYWORD_ONLY) for n in names])
 
     def identity(self) -> Any:
         words = [file_digest(word) if isinstance(word, Path) else word for word in self._words]
@@ -146,11 +137,7 @@ def _read_outputs(path: Path) -> dict[str, Any]:
     text = path.read_text("utf-8-sig", errors="replace")
     if text.lstrip().startswith("{"):
         values = {name: np.nan if value is None else value for name, value in json.loads(text).items()}
-        return {
-            name: np.array(value, float)
-            for name, value in values.items()
-            if not isinstance(value, str | dict)
-        }
+        return {name: np.array(value, float) for name, value in values.items() if not isinstance(value, str | dict)}
     if path.suffix.lower() == ".csv":
         header, *rows = filter(None, csv.reader(text.splitlines()))
         cells = dict(zip(map(str.strip, header), zip(*rows, strict=True), strict=True))
@@ -159,9 +146,7 @@ def _read_outputs(path: Path) -> dict[str, Any]:
     outputs = {}
     for name, words in cells.items():
         try:  # Fortran writes 1.0D+00
-            outputs[name] = np.array(
-                [re.sub(r"(?<=[\d.])[dD]", "e", word) for word in words], float
-            ).squeeze()
+            outputs[name] = np.array([re.sub(r"(?<=[\d.])[dD]", "e", word) for word in words], float).squeeze()
         except ValueError:  # a line of the log, or a column of text
             continue
     if not (outputs := {name: value for name, value in outputs.items() if value.size}):

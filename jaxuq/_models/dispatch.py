@@ -69,9 +69,7 @@ class Dispatcher:
         if Snapshot(self._function).variables == before.variables:
             self._can_move = True
         elif not is_first:  # a first run may only have filled a cache
-            self._stay(
-                "It changes its own variables; pass executor=<number of processes> if that is harmless."
-            )
+            self._stay("It changes its own variables; pass executor=<number of processes> if that is harmless.")
         return outcome
 
     def _stay(self, reason: str) -> None:

@@ -93,10 +93,7 @@ class Snapshot:
     def _parts(self, value: Any) -> Iterator[Any]:
         if type(value) in (list, tuple, set, frozenset):
             digests = map(self._digest, value)
-            yield (
-                type(value).__name__,
-                sorted(digests) if isinstance(value, set | frozenset) else list(digests),
-            )
+            yield (type(value).__name__, sorted(digests) if isinstance(value, set | frozenset) else list(digests))
         elif type(value) in (dict, types.MappingProxyType):
             yield [(self._digest(key), self._digest(item)) for key, item in value.items()]
         elif type(value) is np.ndarray and value.dtype.kind not in "OT":
@@ -151,17 +148,13 @@ class Snapshot:
         self._writes_files |= any(name.startswith(_WRITERS) for name in attributes)
         self._writes_files |= "open" in attributes and bool(_WRITE_MODES & attributes)
         used |= {name: function.__globals__[name] for name in global_names if name in function.__globals__}
-        used |= {
-            f"import {name}": _own_import(name, function.__globals__.get("__package__")) for name in imports
-        }
+        used |= {f"import {name}": _own_import(name, function.__globals__.get("__package__")) for name in imports}
         used["its attributes"] = {k: v for k, v in vars(function).items() if k != "__signature__"}
         self._uses[code] += 1
         yield (place := f"{code}.{self._uses[code]}")
         for name, value in used.items():
             is_module = isinstance(value, types.ModuleType)
-            self.variables[f"{place}.{name}"] = (
-                self._module(value, attributes) if is_module else self._digest(value)
-            )
+            self.variables[f"{place}.{name}"] = self._module(value, attributes) if is_module else self._digest(value)
 
     def _module(self, module: types.ModuleType, attributes: frozenset[str]) -> str:
         """Of the user's module, the `attributes` that it has, or failing those its file."""
@@ -169,9 +162,7 @@ class Snapshot:
             return _hash(module.__name__, _release(module.__name__))
         members = {name: vars(module)[name] for name in sorted(attributes & vars(module).keys())}
         parts = [
-            self._module(value, attributes - {name})
-            if isinstance(value, types.ModuleType)
-            else self._digest(value)
+            self._module(value, attributes - {name}) if isinstance(value, types.ModuleType) else self._digest(value)
             for name, value in members.items()
         ]
         file = getattr(module, "__file__", None)
@@ -211,9 +202,7 @@ def _is_library(name: str | None, file: str | None) -> bool:
     if package == __name__.partition(".")[0]:
         return True
     if file is None:
-        return package in sys.stdlib_module_names or (
-            package != name and _is_library(package, _file(package))
-        )
+        return package in sys.stdlib_module_names or (package != name and _is_library(package, _file(package)))
     return file.startswith(_LIBRARY_FOLDERS)
 
 

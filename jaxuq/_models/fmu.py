@@ -39,9 +39,7 @@ class FMU(ExternalProgram):
             raise ImportError('FMUs need FMPy: pip install "jaxuq[fmu]"') from None
         (self._path,) = existing_paths(path)
         try:
-            variables = fmpy.read_model_description(
-                self._path, validate=options.get("validate", True)
-            ).modelVariables
+            variables = fmpy.read_model_description(self._path, validate=options.get("validate", True)).modelVariables
         except Exception as error:
             raise InputError(f"{str(path)!r} is not a valid FMU: {error}") from None
         for option in options.keys() - (known := inspect.signature(fmpy.simulate_fmu).parameters):
@@ -56,21 +54,12 @@ class FMU(ExternalProgram):
         if not names:
             raise InputError("The FMU declares no outputs. Name the variables that you want with outputs=.")
         self._outputs = _by_identifier(by_name[name] for name in names)
-        starts = {
-            v.name: v.start
-            for v in variables
-            if v.causality in ("parameter", "input") and v.type in _REAL_TYPES
-        }
+        starts = {v.name: v.start for v in variables if v.causality in ("parameter", "input") and v.type in _REAL_TYPES}
         self._arguments = _by_identifier(starts)
         starts |= options.get("start_values", {})
-        defaults = {name: _default(starts[variable]) for name, variable in self._arguments.items()} | {
-            "time": None
-        }
+        defaults = {name: _default(starts[variable]) for name, variable in self._arguments.items()} | {"time": None}
         self.__signature__ = inspect.Signature(
-            [
-                inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=d)
-                for name, d in defaults.items()
-            ]
+            [inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=d) for name, d in defaults.items()]
         )
 
     def identity(self) -> Any:

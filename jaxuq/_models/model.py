@@ -30,9 +30,7 @@ class Model:
         self.function, self._wanted = function, wanted
         self.is_black_box = isinstance(function, AbstractSimulator)
         if not self.is_black_box and not callable(function):
-            raise InputError(
-                f"The model must be a function of named arguments, not {type(function).__name__}."
-            )
+            raise InputError(f"The model must be a function of named arguments, not {type(function).__name__}.")
         signature = function.signature if hasattr(function, "signature") else inspect.signature(function)
         parameters = signature.parameters.values()
         named = [p for p in parameters if p.kind in (p.POSITIONAL_OR_KEYWORD, p.KEYWORD_ONLY)]
@@ -61,9 +59,7 @@ class Model:
         """The outputs at each row of `points`. A failed run raises `ModelError`, or else is left as NaN."""
         points = {name: np.asarray(values, dtype=float) for name, values in points.items()}
         count = len(next(iter(points.values())))
-        outputs, reasons = (
-            self._run_simulator(points, count) if self.is_black_box else self._run_traced(points, count)
-        )
+        outputs, reasons = self._run_simulator(points, count) if self.is_black_box else self._run_traced(points, count)
         finite = np.all([np.isfinite(v).reshape(count, -1).all(axis=1) for v in outputs.values()], axis=0)
         failed = np.flatnonzero(~finite) if outputs else np.arange(count)
         shown = [FailedRun(_row(points, i), reasons.get(i, _NOT_FINITE)) for i in failed[:_SHOWN_FAILURES]]
@@ -152,17 +148,9 @@ class Model:
     def _map(self, points: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
         traced = self.trace(_row(points, 0))
         values = sum(int(np.prod(shape)) for shape in traced.shapes.values())
-        width = (
-            1
-            if traced.has_loops and on_cpu()
-            else int(np.clip(2**16 // values, 1, 128 if on_cpu() else 4096))
-        )
+        width = 1 if traced.has_loops and on_cpu() else int(np.clip(2**16 // values, 1, 128 if on_cpu() else 4096))
         return map_rows(
-            _apply,
-            traced,
-            points,
-            width=width,
-            steps=int(np.clip(2**13 // values, 16, 512)) if width == 1 else 16,
+            _apply, traced, points, width=width, steps=int(np.clip(2**13 // values, 16, 512)) if width == 1 else 16
         )
 
     def _run_traced(self, points: dict[str, np.ndarray], count: int) -> tuple[dict[str, np.ndarray], dict]:

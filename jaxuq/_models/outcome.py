@@ -66,6 +66,4 @@ def _real(value: Any) -> Any:
             raise TypeError
         return np.array(value, dtype=float)[()]
     except (TypeError, ValueError):
-        raise InputError(
-            f"The model must return a dict of real numbers or arrays, but gave {value!r}."
-        ) from None
+        raise InputError(f"The model must return a dict of real numbers or arrays, but gave {value!r}.") from None

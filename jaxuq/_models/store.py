@@ -64,9 +64,7 @@ class RunStore:
 @contextlib.contextmanager
 def open_store(location: Path, fingerprint: str, name: str) -> Iterator[RunStore]:
     """`location` is a folder, or a file whose name ends as a database's does."""
-    is_file = location.is_file() or (
-        location.suffix in (".sqlite", ".sqlite3", ".db") and not location.is_dir()
-    )
+    is_file = location.is_file() or (location.suffix in (".sqlite", ".sqlite3", ".db") and not location.is_dir())
     path = location if is_file else location / "runs.sqlite"
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
@@ -80,9 +78,7 @@ def open_store(location: Path, fingerprint: str, name: str) -> Iterator[RunStore
             _register(connection, fingerprint, name)
             yield RunStore(connection, fingerprint)
     except sqlite3.OperationalError as error:
-        raise OSError(
-            f"Cannot write to the run store {str(path)!r}: {error}. Its earlier runs are safe."
-        ) from None
+        raise OSError(f"Cannot write to the run store {str(path)!r}: {error}. Its earlier runs are safe.") from None
     except sqlite3.DatabaseError as error:
         raise InputError(f"{str(path)!r} is not a run store, or is damaged: {error}.") from None
 

@@ -62,9 +62,13 @@ def _program(jaxpr: core.Jaxpr) -> _Program:
     return _keys[jaxpr]
 
 
+def _opened(value: Any) -> core.Jaxpr:
+    return value.jaxpr if isinstance(value, core.ClosedJaxpr) else value
+
+
 def _children(value: Any) -> Iterator[core.Jaxpr]:
     if isinstance(value, core.Jaxpr | core.ClosedJaxpr):
-        yield getattr(value, "jaxpr", value)
+        yield _opened(value)
     elif isinstance(value, tuple | list):
         for item in value:
             yield from _children(item)
@@ -73,20 +77,16 @@ def _children(value: Any) -> Iterator[core.Jaxpr]:
 def _parameter_key(name: str, value: Any) -> Hashable:
     # A custom derivative is wrapped anew on each trace; the place of its definition identifies it.
     return (
-        getattr(getattr(value, "debug_info", None), "func_src_info", None)
-        if name in _DERIVATIVE_RULES
-        else _key(value)
+        getattr(getattr(value, "debug_info", None), "func_src_info", None) if name in _DERIVATIVE_RULES else _key(value)
     )
 
 
 def _key(value: Any) -> Hashable:
     if isinstance(value, core.Jaxpr | core.ClosedJaxpr):
         constants = tuple(
-            _key(np.asarray(c))
-            for c in getattr(value, "consts", ())
-            if eqx.is_array_like(c) or hasattr(c, "__array__")
+            _key(np.asarray(c)) for c in getattr(value, "consts", ()) if eqx.is_array_like(c) or hasattr(c, "__array__")
         )
-        return _program(getattr(value, "jaxpr", value)), constants
+        return _program(_opened(value)), constants
     if isinstance(value, tuple | list):
         return tuple(map(_key, value))
     if isinstance(value, np.ndarray):
@@ -125,9 +125,7 @@ class Traced(Module):
         self.constants = [c if isinstance(c, jax.Array) else np.asarray(c) for c in closed.consts]
         # JAX does not prune the body of a loop, and a check whose result is unused would stay there as a
         # host callback, which keeps a program out of the compile cache.
-        self.code = _Code(
-            partial_eval.dce_jaxpr(closed.jaxpr, [True] * len(closed.out_avals), instantiate=True)[0]
-        )
+        self.code = _Code(partial_eval.dce_jaxpr(closed.jaxpr, [True] * len(closed.out_avals), instantiate=True)[0])
         self.output_structure = jax.tree.structure(shapes)
 
     def __call__(self, argument: Any) -> Any:
@@ -137,7 +135,7 @@ class Traced(Module):
     @property
     def shapes(self) -> Any:
         """The shape of each output, in the structure of the outputs."""
-        return self.output_structure.unflatten([v.aval.shape for v in self.code.jaxpr.outvars])
+        return self.output_structure.unflatten([np.shape(v.aval) for v in self.code.jaxpr.outvars])
 
     @property
     def has_loops(self) -> bool:

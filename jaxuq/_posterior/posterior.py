@@ -38,9 +38,7 @@ class Posterior(Mapping[str, np.ndarray]):
 
     _kind = "posterior"
 
-    def __init__(
-        self, draws: dict[str, np.ndarray], stats: dict[str, np.ndarray], facts: dict[str, Any]
-    ) -> None:
+    def __init__(self, draws: dict[str, np.ndarray], stats: dict[str, np.ndarray], facts: dict[str, Any]) -> None:
         self._draws, self.stats, self.facts = draws, stats, facts
 
     @classmethod
@@ -111,9 +109,7 @@ class Posterior(Mapping[str, np.ndarray]):
         write_page(path, self._method(), self.findings, self._table(), self._figures())
 
     def __repr__(self) -> str:
-        return "\n".join(
-            [summary.aligned(self._table()), "", self._method(), *(f"- {f}" for f in self.findings)]
-        )
+        return "\n".join([summary.aligned(self._table()), "", self._method(), *(f"- {f}" for f in self.findings)])
 
     def _repr_html_(self) -> str:
         from .._report.page import render_summary
@@ -149,8 +145,7 @@ class Posterior(Mapping[str, np.ndarray]):
         def group(arrays: Mapping[str, np.ndarray]) -> xr.Dataset:
             named = {stored_name(name): values for name, values in arrays.items()}
             variables = {
-                k: (["chain", "draw", *(f"{k}_dim_{i}" for i in range(v.ndim - 2))], v)
-                for k, v in named.items()
+                k: (["chain", "draw", *(f"{k}_dim_{i}" for i in range(v.ndim - 2))], v) for k, v in named.items()
             }
             return xr.Dataset(variables, {"chain": np.arange(chains), "draw": np.arange(draws)})
 

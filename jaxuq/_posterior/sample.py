@@ -96,9 +96,7 @@ def _unflatten(flat: Array, shapes: dict[str, tuple[int, ...]]) -> dict[str, Arr
 def _guess(target: Target, point: np.ndarray, options: Options) -> Guess:
     rng = np.random.default_rng(options.seed)
     widths = axis_widths(target, point)
-    nearby = (
-        point + widths * rng.standard_normal((32, len(point))) * np.geomspace(1, 0.01, 32)[:, None] ** 0.5
-    )
+    nearby = point + widths * rng.standard_normal((32, len(point))) * np.geomspace(1, 0.01, 32)[:, None] ** 0.5
     nearby = np.vstack([nearby[np.isfinite(target(nearby))], point])
     if len(point) > MAX_DENSE:
         return Guess(Mixture([1.0], [point], [widths]), nearby)

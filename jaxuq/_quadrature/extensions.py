@@ -17,8 +17,7 @@ def added_nodes(sizes: tuple[int, ...], normal: bool) -> tuple[np.ndarray, ...]:
     """The positive nodes that each rule after the first adds, on [-1, 1] or for the standard normal."""
     with decimal.localcontext(prec=40 + sizes[-1]):
         moments = [
-            Decimal(math.prod(range(1, 2 * k, 2))) if normal else Decimal(1) / (2 * k + 1)
-            for k in range(sizes[-1])
+            Decimal(math.prod(range(1, 2 * k, 2))) if normal else Decimal(1) / (2 * k + 1) for k in range(sizes[-1])
         ]
         # The nodes of a rule are the roots of x q(x^2). Coefficients run from the constant upwards.
         q, found = np.array([Decimal(1)]), []

@@ -31,9 +31,7 @@ class _Batch:
 class Grid:
     """A signed sum of tensor grids, whose levels l satisfy sum(l[i] / level[i]) <= 1; or one full tensor."""
 
-    def __init__(
-        self, inputs: Joint, level: Any, rule: Any, tensor: bool = False, word: str = "level"
-    ) -> None:
+    def __init__(self, inputs: Joint, level: Any, rule: Any, tensor: bool = False, word: str = "level") -> None:
         self.names, self.tensor, self.word = list(inputs), tensor, word
         self.levels = [whole_number(word, value, 0) for value in _per_input(word, level, self.names, None)]
         rule_names = _per_input("rule", rule, self.names, "gauss")
@@ -90,9 +88,7 @@ class Grid:
             for axis, matrices in enumerate(self._projectors(batch), 1):
                 matrices = matrices[:, : max(self.levels) + 1]
                 stacked = block.reshape(len(block), -1, block.shape[axis], math.prod(block.shape[axis + 1 :]))
-                block = (matrices[:, None] @ stacked).reshape(
-                    *block.shape[:axis], -1, *block.shape[axis + 1 :]
-                )
+                block = (matrices[:, None] @ stacked).reshape(*block.shape[:axis], -1, *block.shape[axis + 1 :])
                 degrees.append(np.arange(matrices.shape[1]))
             blocks.append((batch.coefficients * block.T).T.reshape(-1, values.shape[1]))
             terms.append(_codes(batch.dims, degrees))
@@ -116,9 +112,7 @@ class Grid:
             fixed.append(0 * sizes if rule.family.nested else sizes - centres)
             added.append(np.diff(sizes, prepend=0) if rule.family.nested else np.append(1, fixed[-1][1:]))
         # A tensor has no weight if its levels can all be raised at once. Nodes that only it holds drop out.
-        return int(
-            self._sum_within(added, self.budget) - self._sum_within(fixed, self.budget - sum(self.prices))
-        )
+        return int(self._sum_within(added, self.budget) - self._sum_within(fixed, self.budget - sum(self.prices)))
 
     def _sum_within(self, counts: list[np.ndarray], budget: int) -> float:
         """The sum, over the tensors that `budget` affords, of the product of their stages' counts."""
@@ -133,10 +127,7 @@ class Grid:
 
     @functools.cached_property
     def _costs(self) -> list[list[int]]:
-        return [
-            [price * s.level for s in rule.stages]
-            for rule, price in zip(self.rules, self.prices, strict=True)
-        ]
+        return [[price * s.level for s in rule.stages] for rule, price in zip(self.rules, self.prices, strict=True)]
 
     @functools.cached_property
     def _batches(self) -> list[_Batch]:
@@ -167,9 +158,7 @@ class Grid:
         for rule, stages in zip(self.rules, used, strict=True):
             rule.projector(max(stages))  # if it overflows, that shows before any run is spent
             seen: dict[float, int] = {}
-            places = {
-                s: np.array([seen.setdefault(x, len(seen)) for x in rule.nodes(s)]) for s in sorted(stages)
-            }
+            places = {s: np.array([seen.setdefault(x, len(seen)) for x in rule.nodes(s)]) for s in sorted(stages)}
             axes.append((np.array(list(seen)), places))
         return axes
 
@@ -179,9 +168,7 @@ class Grid:
         blocks = []
         for batch in self._batches:
             pairs = zip(batch.stages, batch.dims.T.tolist(), strict=True)
-            blocks.append(
-                _codes(batch.dims, [np.array([self._axes[d][1][s] for d in dims]) for s, dims in pairs])
-            )
+            blocks.append(_codes(batch.dims, [np.array([self._axes[d][1][s] for d in dims]) for s, dims in pairs]))
         return indices.distinct(blocks)
 
     def _projectors(self, batch: _Batch) -> list[np.ndarray]:

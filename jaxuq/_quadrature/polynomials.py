@@ -51,25 +51,19 @@ class Polynomials(Module):
             return self.scored.to_normal(x)
         xp = namespace(self, x)
         # The reciprocal is taken once for all points, and a division is slow.
-        return ((xp.log(xp.maximum(x, TINY)) if self.coordinate == "log" else x) - self.shift) * (
-            1 / self.scale
-        )
+        return ((xp.log(xp.maximum(x, TINY)) if self.coordinate == "log" else x) - self.shift) * (1 / self.scale)
 
     def physical(self, t: np.ndarray) -> np.ndarray:
         """The inverse of `standardise`."""
         if self.scored is not None:
             return self.scored.from_normal(t)
-        return (
-            np.exp(self.shift + self.scale * t) if self.coordinate == "log" else self.shift + self.scale * t
-        )
+        return np.exp(self.shift + self.scale * t) if self.coordinate == "log" else self.shift + self.scale * t
 
     def values(self, t: Array, degree: int) -> list[Array]:
         """The polynomials of degree 0 to `degree`. The first is the number 1."""
         values, inverse = [1.0, t], 1 / self.off_diagonal
         for k in range(1, degree):
-            values.append(
-                ((t - self.diagonal[k]) * values[k] - self.off_diagonal[k - 1] * values[k - 1]) * inverse[k]
-            )
+            values.append(((t - self.diagonal[k]) * values[k] - self.off_diagonal[k - 1] * values[k - 1]) * inverse[k])
         return values[: degree + 1]
 
     def table(self, t: np.ndarray, degree: int) -> np.ndarray:

@@ -48,14 +48,11 @@ class Rule:
             )
         self.stages = [stage for stage in self.family.stages[: level + 1] if stage.level <= level]
         last = self.stages[-1]
-        self.polynomials = Polynomials.of(
-            distribution, max(last.exactness if self.family.nested else last.degree, 1)
-        )
+        self.polynomials = Polynomials.of(distribution, max(last.exactness if self.family.nested else last.degree, 1))
         self.symmetric = bool(np.allclose(self.polynomials.diagonal, 0, atol=1e-11))
         if needed := self._unmet_need():
             raise InputError(
-                f"The {name} rule needs {needed} input, and {label!r} is {distribution}. "
-                "Use 'gauss' or 'leja' for it."
+                f"The {name} rule needs {needed} input, and {label!r} is {distribution}. Use 'gauss' or 'leja' for it."
             )
         self.nodes, self.projector = functools.cache(self._nodes), functools.cache(self._projector)
 
@@ -65,11 +62,7 @@ class Rule:
             return "a bounded"
         if nodes is _patterson and not polynomials.is_like(jacobi(4)):
             return "a uniform"
-        return (
-            "a normal or lognormal"
-            if nodes is _genz_keister and not polynomials.is_like(hermite(4))
-            else None
-        )
+        return "a normal or lognormal" if nodes is _genz_keister and not polynomials.is_like(hermite(4)) else None
 
     def _nodes(self, stage: int) -> np.ndarray:
         size, last = self.stages[stage].size, len(self.stages) - 1
@@ -100,9 +93,7 @@ class Rule:
         return table * np.linalg.lstsq((conditions / lengths), np.eye(len(conditions), 1)[:, 0])[0] / lengths
 
 
-def leja(
-    distribution: AbstractDistribution, polynomials: Polynomials, size: int, first: float = 0.0
-) -> np.ndarray:
+def leja(distribution: AbstractDistribution, polynomials: Polynomials, size: int, first: float = 0.0) -> np.ndarray:
     """Each node is as far from the earlier ones as the distribution's weight allows. None is on an edge."""
     values, masses = score_grid(distribution, max(4001, 80 * size + 1))
     candidates, merit, nodes = polynomials.standardise(values), np.log(masses) / 2, [first]
@@ -114,9 +105,7 @@ def leja(
 
 
 def _gauss(_: AbstractDistribution, polynomials: Polynomials, size: int) -> np.ndarray:
-    return np.linalg.eigvalsh(
-        np.diag(polynomials.diagonal[:size]) + np.diag(polynomials.off_diagonal[: size - 1], -1)
-    )
+    return np.linalg.eigvalsh(np.diag(polynomials.diagonal[:size]) + np.diag(polynomials.off_diagonal[: size - 1], -1))
 
 
 def _clenshaw_curtis(distribution: AbstractDistribution, polynomials: Polynomials, size: int) -> np.ndarray:

@@ -48,19 +48,13 @@ def populations(scores: np.ndarray, quantiles: Arrays, units: Arrays) -> Figure:
     for panel, (name, draws) in zip(panels, units.items(), strict=True):
         low, middle, high = np.quantile(quantiles[name][:, shown], [0.05, 0.5, 0.95], axis=0)
         levels = scipy.special.ndtr(scores[shown])
-        panel.fill_betweenx(
-            levels, low, high, color=_MODEL, alpha=0.25, linewidth=0, label="population, 90% band"
-        )
+        panel.fill_betweenx(levels, low, high, color=_MODEL, alpha=0.25, linewidth=0, label="population, 90% band")
         panel.plot(middle, levels, color=_MODEL)
         count = draws.shape[1]
         ranks = np.unique(np.linspace(0, count - 1, _MAX_UNITS_SHOWN).round().astype(int))
-        low, middle, high = np.quantile(
-            draws[:, np.argsort(draws.mean(axis=0))[ranks]], [0.05, 0.5, 0.95], axis=0
-        )
+        low, middle, high = np.quantile(draws[:, np.argsort(draws.mean(axis=0))[ranks]], [0.05, 0.5, 0.95], axis=0)
         panel.hlines((ranks + 0.5) / count, low, high, color=_DATA, linewidth=0.5)
-        panel.plot(
-            middle, (ranks + 0.5) / count, ".", color=_DATA, markersize=3, label="units, 90% intervals"
-        )
+        panel.plot(middle, (ranks + 0.5) / count, ".", color=_DATA, markersize=3, label="units, 90% intervals")
         panel.set_ylabel("share of units below", fontsize=8)
     panels[0].legend(frameon=False, fontsize=8, loc="upper left")
     return figure
@@ -97,12 +91,7 @@ def _histogram(panel: Axes, measured: np.ndarray, simulated: np.ndarray) -> None
     panel.stairs(high, edges, baseline=low, fill=True, color=_MODEL, alpha=0.25, label="simulated, 90% band")
     panel.stairs(middle, edges, color=_MODEL)
     panel.plot(
-        (edges[1:] + edges[:-1]) / 2,
-        np.histogram(measured, edges)[0],
-        "o",
-        color=_DATA,
-        markersize=4,
-        label="measured",
+        (edges[1:] + edges[:-1]) / 2, np.histogram(measured, edges)[0], "o", color=_DATA, markersize=4, label="measured"
     )
     panel.set_ylabel("rows", fontsize=8)
 

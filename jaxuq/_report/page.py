@@ -21,16 +21,10 @@ def render_summary(method: str, findings: list[str], table: list[list[str]]) -> 
 
 
 def write_page(
-    path: str | os.PathLike,
-    method: str,
-    findings: list[str],
-    table: list[list[str]],
-    figures: dict[str, "Figure"],
+    path: str | os.PathLike, method: str, findings: list[str], table: list[list[str]], figures: dict[str, "Figure"]
 ) -> None:
     images = {title: _encoded(figure) for title, figure in figures.items()}
-    page = _TEMPLATES.get_template("page.html").render(
-        method=method, findings=findings, table=table, images=images
-    )
+    page = _TEMPLATES.get_template("page.html").render(method=method, findings=findings, table=table, images=images)
     with atomic_path(path) as scratch:
         scratch.write_text(page, encoding="utf-8")
 

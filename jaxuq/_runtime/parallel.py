@@ -32,10 +32,7 @@ class Shared:
         new = {id(leaf): leaf for leaf in self._sources if id(leaf) not in placed}
         placed |= jax.device_put(new, NamedSharding(_mesh(), PartitionSpec()))
         self.arrays: list[jax.Array] = [placed[id(leaf)] for leaf in self._sources]
-        self.layout = (
-            structure,
-            tuple(None if sent else leaf for leaf, sent in zip(leaves, is_array, strict=True)),
-        )
+        self.layout = (structure, tuple(None if sent else leaf for leaf, sent in zip(leaves, is_array, strict=True)))
 
 
 def map_rows(
@@ -66,7 +63,7 @@ def map_rows(
         order = np.arange(capacity).reshape(steps, devices, width).swapaxes(0, 1)
         turns = (order[:, :, 0] < size).sum(axis=1)
         taken = start + np.minimum(order, size - 1)
-        block = structure.unflatten([np.asarray(leaf)[taken] for leaf in leaves])
+        block = jax.tree.unflatten(structure, [np.asarray(leaf)[taken] for leaf in leaves])
         launches.append((size, pick(program(shared.arrays, block, turns))))
         if len(launches) > 1:  # fetch one launch behind, so that the devices never wait for Python
             launches[-2] = _fetch(*launches[-2])

@@ -44,11 +44,7 @@ class AbstractSampler(Module):
 
         By default the step size moves towards `target_acceptance`.
         """
-        return (
-            tuned_step_size(tuning, info, gain, self.target_acceptance)
-            if "acceptance_rate" in info
-            else tuning
-        )
+        return tuned_step_size(tuning, info, gain, self.target_acceptance) if "acceptance_rate" in info else tuning
 
     def warmup_steps(self, dimension: int) -> int:
         """How long each chain is tuned before draws are kept."""

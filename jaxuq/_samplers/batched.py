@@ -36,9 +36,7 @@ def advance_independently(
         accepted = _accept(current, weights, weights + rng.standard_exponential(weights.shape))
         # Column 0 is where each chain starts, and column i its i-th proposal.
         held = np.maximum.accumulate(accepted * np.arange(1, steps + 1), axis=1)[:, thin - 1 :: thin]
-        rows = np.where(
-            held, chains + np.arange(chains)[:, None] * steps + held - 1, np.arange(chains)[:, None]
-        )
+        rows = np.where(held, chains + np.arange(chains)[:, None] * steps + held - 1, np.arange(chains)[:, None])
         kept.append(np.vstack([positions, proposals]).take(rows, axis=0))
         rates.append(accepted.reshape(chains, -1, thin).mean(axis=2))
         positions, current = kept[-1][:, -1], np.append(current, weights)[rows[:, -1]]

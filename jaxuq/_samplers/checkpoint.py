@@ -33,9 +33,7 @@ class Checkpoint:
             raise InputError(f"{str(path)!r} cannot be used as a checkpoint: {error}.") from None
         if stored_settings != settings:
             changed = f"it was written with {stored_settings}, and this call has {settings}"
-        elif stored.shape != signature.shape or not np.allclose(
-            stored, signature, 1e-9, 1e-9, equal_nan=True
-        ):
+        elif stored.shape != signature.shape or not np.allclose(stored, signature, 1e-9, 1e-9, equal_nan=True):
             changed = "the model, the data or the priors have changed"
         else:
             return
@@ -61,12 +59,8 @@ class Checkpoint:
                 database.execute(f"PRAGMA application_id = {_APPLICATION_ID}")
                 database.execute(f"PRAGMA user_version = {_FORMAT_VERSION}")
                 database.execute("CREATE TABLE problem (settings TEXT, signature BLOB)")
-                database.execute(
-                    "CREATE TABLE chunks (position INTEGER PRIMARY KEY, label TEXT, arrays BLOB)"
-                )
-                database.execute(
-                    "INSERT INTO problem VALUES (?, ?)", (settings, _pack({"values": signature}))
-                )
+                database.execute("CREATE TABLE chunks (position INTEGER PRIMARY KEY, label TEXT, arrays BLOB)")
+                database.execute("INSERT INTO problem VALUES (?, ?)", (settings, _pack({"values": signature})))
             if database.execute("PRAGMA application_id").fetchone()[0] != _APPLICATION_ID:
                 raise sqlite3.DatabaseError("it is some other database")
             if database.execute("PRAGMA user_version").fetchone()[0] > _FORMAT_VERSION:

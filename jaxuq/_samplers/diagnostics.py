@@ -68,9 +68,7 @@ def _r_hat(halves: np.ndarray) -> float:
         grouped = halves.reshape(2, chains, -1)[:, :whole].reshape(2, whole // GROUPS, GROUPS, -1)
         halves = grouped.swapaxes(1, 2).reshape(2 * GROUPS, -1)
     length, within = halves.shape[1], halves.var(axis=1, ddof=1).mean()
-    return (
-        float(np.sqrt((length - 1) / length + halves.mean(axis=1).var(ddof=1) / within)) if within else np.inf
-    )
+    return float(np.sqrt((length - 1) / length + halves.mean(axis=1).var(ddof=1) / within)) if within else np.inf
 
 
 def _effective_size(halves: np.ndarray) -> float:
@@ -95,9 +93,7 @@ def _effective_size(halves: np.ndarray) -> float:
 
 def _first_lags(centred: np.ndarray) -> np.ndarray:
     length = centred.shape[1]
-    products = [
-        np.einsum("ij,ij->", centred[:, lag:], centred[:, : length - lag]) for lag in range(min(length, 24))
-    ]
+    products = [np.einsum("ij,ij->", centred[:, lag:], centred[:, : length - lag]) for lag in range(min(length, 24))]
     return np.array(products) / centred.size
 
 

@@ -105,9 +105,7 @@ def _open_checkpoint(
     if options.checkpoint is None:
         return None
     path = f"{options.checkpoint}.host{jax.process_index()}" if jax.process_index() else options.checkpoint
-    settings = (
-        f"sampler={options.sampler!r}, chains={options.chains}, thin={options.thin}, seed={options.seed}"
-    )
+    settings = f"sampler={options.sampler!r}, chains={options.chains}, thin={options.thin}, seed={options.seed}"
     probes = guess.draws[:16]
     values = report(probes[:, :kept])
     in_own_units = [np.log(np.abs(values).ravel() + 1e-300), np.sign(values).ravel()]

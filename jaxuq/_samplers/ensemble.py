@@ -62,9 +62,7 @@ class Ensemble:
         self.kept, self.evaluations = kept, 0
         chains, size = positions.shape
         # Where coordinates go unrecorded, short chunks let the caller see them in `positions` often enough.
-        self.capacity = int(
-            np.clip(_VALUES_PER_CHUNK // (chains * (kept + 4)), 4, 1024 if kept == size else 8)
-        )
+        self.capacity = int(np.clip(_VALUES_PER_CHUNK // (chains * (kept + 4)), 4, 1024 if kept == size else 8))
         self._seed, self._jumps, self._checkpoint, self._chunks = seed, jumps, checkpoint, 0
         self._in_batches = runs_in_batches(sampler) and kept == size
         self._derivative = derivative_of(target.log_density, size) if sampler.needs_gradient else "reverse"
@@ -148,8 +146,6 @@ def _advance_chain(plan: _Plan, row: tuple[Array, Array]) -> tuple[Array, dict[s
 
     state = sampler.init(density, chain_key, position)
     totals = dict.fromkeys(step.eval_shape(draws, state)[1], jnp.zeros(()))
-    records = {name: jnp.zeros(plan.capacity) for name in totals} | {
-        "draws": jnp.zeros((plan.capacity, plan.kept))
-    }
+    records = {name: jnp.zeros(plan.capacity) for name in totals} | {"draws": jnp.zeros((plan.capacity, plan.kept))}
     state, _, records = jax.lax.fori_loop(0, draws * thin, record_step, (state, totals, records))
     return state.position, records

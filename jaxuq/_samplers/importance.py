@@ -55,9 +55,7 @@ def resample(log_weights: np.ndarray, count: int, rng: np.random.Generator) -> n
     return rng.permutation(np.searchsorted(edges, edges[-1] * (np.arange(count) + rng.random()) / count))
 
 
-def adapt(
-    evaluate: Evaluate, mixture: Mixture, broad: Mixture | None, size: int, rng: np.random.Generator
-) -> Guess:
+def adapt(evaluate: Evaluate, mixture: Mixture, broad: Mixture | None, size: int, rng: np.random.Generator) -> Guess:
     """Improve `mixture`, with `size` evaluations a round. `broad` covers everything that is plausible."""
     has_several_modes = len(mixture.weights) > 1
     best, stalled = Guess(mixture, mixture.centres, 0.0, has_several_modes), 0
@@ -101,9 +99,7 @@ def refit(mixture: Mixture, points: np.ndarray, weights: np.ndarray, rng: np.ran
             local = np.linalg.solve(old_scale, (points - old_centre).T)
             shift = trust * (local @ share) / total
             local -= shift[:, None]
-            spread = trust * _SCALE_PER_SD**2 * (local * share) @ local.T / total + (1 - trust) * np.eye(
-                dimension
-            )
+            spread = trust * _SCALE_PER_SD**2 * (local * share) @ local.T / total + (1 - trust) * np.eye(dimension)
             centres.append(old_centre + old_scale @ shift)
             scales.append(old_scale @ np.linalg.cholesky(spread + 1e-12 * spread.trace() * np.eye(dimension)))
         mixture = Mixture(np.maximum(shares.sum(axis=1), 0.1 / len(shares)), centres, scales)

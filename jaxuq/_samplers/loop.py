@@ -53,9 +53,7 @@ class _Record:
         while self.length * self.thin < steps and (ensemble.evaluations < max_evaluations or not self.chunks):
             # Chunks start short and grow, so that a slow model soon shows progress and reaches the checkpoint.
             longest = ensemble.capacity if ensemble.target.lockstep else max(16, self.length // 2)
-            self.chunks.append(
-                ensemble.advance(min(math.ceil(steps / self.thin) - self.length, longest), self.thin)
-            )
+            self.chunks.append(ensemble.advance(min(math.ceil(steps / self.thin) - self.length, longest), self.thin))
             self.length += self.chunks[-1].draws.shape[1]
             if ensemble.kept < ensemble.positions.shape[1]:
                 self._snapshot()
@@ -71,11 +69,7 @@ class _Record:
     def _halve(self) -> None:
         whole, end = self.joined(), self.length // 2 * 2
         info = {k: (v[:, 0:end:2] + v[:, 1:end:2]) / 2 for k, v in whole.info.items()}
-        self.chunks, self.length, self.thin = (
-            [Chunk(whole.draws[:, 1::2].copy(), info)],
-            end // 2,
-            2 * self.thin,
-        )
+        self.chunks, self.length, self.thin = ([Chunk(whole.draws[:, 1::2].copy(), info)], end // 2, 2 * self.thin)
 
     def _snapshot(self) -> None:
         self._seen += 1
@@ -105,9 +99,7 @@ def run_chains(
         run = _assess(record, options, report)
         if options.draws or not warmup or restart == _MAX_RESTARTS or not run.r_hat.max() > 1.3:
             break
-        learn_shape(
-            ensemble, run.positions[:, run.positions.shape[1] // 2 :]
-        )  # the chains were still on their way
+        learn_shape(ensemble, run.positions[:, run.positions.shape[1] // 2 :])  # the chains were still on their way
     if options.ess:
         run = _draw_to_ess(run, record, options, report, max_evaluations)
     run.trouble = run.trouble or _trouble(run, options)
@@ -133,9 +125,7 @@ def _draw_to_ess(run: Run, record: _Record, options: Options, report: Report, ma
             # Aim a little past the goal, since another round of diagnostics costs more than the extra draws.
             growth = np.clip(1.1 * goal / max(ess, 1), 1.15 if ess < goal else 1.4, 100 if ess > 1000 else 3)
             draws = math.ceil((growth - 1) * record.length)
-            record.extend(
-                draws, lambda share, end=ess * growth: bar.update(share * end / goal), max_evaluations
-            )  # type: ignore[misc]
+            record.extend(draws, bar.update, max_evaluations)
             run = _assess(record, options, report)
     return run
 
@@ -146,9 +136,7 @@ def _assess(record: _Record, options: Options, report: Report) -> Run:
     values = report(positions)
     ess, r_hat = np.array([diagnostics.convergence(values[..., i]) for i in range(values.shape[-1])]).T
     info = {name: v[:, : options.draws] for name, v in whole.info.items()}
-    return Run(
-        positions, values, info, type(record.ensemble.sampler).__name__, ess, r_hat, "", record.snapshots
-    )
+    return Run(positions, values, info, type(record.ensemble.sampler).__name__, ess, r_hat, "", record.snapshots)
 
 
 def _trouble(run: Run, options: Options) -> str:

@@ -44,9 +44,7 @@ class Mixture(Module):
     inverses: Array
     log_heights: Array
 
-    def __init__(
-        self, weights: Sequence | Array, centres: Sequence | Array, scales: Sequence | Array
-    ) -> None:
+    def __init__(self, weights: Sequence | Array, centres: Sequence | Array, scales: Sequence | Array) -> None:
         self.weights = np.asarray(weights) / np.sum(weights)
         self.centres, self.scales = np.asarray(centres, float), np.asarray(scales, float)
         self.inverses = np.stack([invert(scale) for scale in self.scales])
@@ -87,9 +85,7 @@ class Mixture(Module):
 
     def sample(self, count: int, rng: np.random.Generator) -> np.ndarray:
         """Independent draws, in NumPy."""
-        standard = rng.standard_normal((self.dimension, count)) * np.sqrt(
-            DEGREES / rng.chisquare(DEGREES, count)
-        )
+        standard = rng.standard_normal((self.dimension, count)) * np.sqrt(DEGREES / rng.chisquare(DEGREES, count))
         which = np.searchsorted(np.cumsum(self.weights)[:-1], rng.random(count))
         points = self.centres[0] + transform(self.scales[0], standard.T)
         for index in range(1, len(self.weights)):

@@ -68,9 +68,7 @@ def climb(evaluate: Evaluate, starts: np.ndarray, scales: np.ndarray, *, widest:
         # A climber stops once it gains nothing, or too little to catch up with the best in the time left.
         lag = heights.max() - heights[rows] - 10 * _NEGLIGIBLE if np.isfinite(heights.max()) else 0
         hopeless = (done > 8) & (gain * (_MAX_ROUNDS - done) < lag)
-        active[rows] = (
-            (gain > 0.03 + 1e-8 * np.abs(heights[rows])) | ((change > 0.7) & (done < 40))
-        ) & ~hopeless
+        active[rows] = ((gain > 0.03 + 1e-8 * np.abs(heights[rows])) | ((change > 0.7) & (done < 40))) & ~hopeless
         # Only climbers that know their width can tell whether they share a peak.
         is_sized[rows] = (change < 0.7) | ~active[rows]
         alive &= np.isfinite(heights)
@@ -80,9 +78,7 @@ def climb(evaluate: Evaluate, starts: np.ndarray, scales: np.ndarray, *, widest:
     found = Modes(centres, scales, heights)[alive]
     found = found[np.argsort(-found.log_masses)]
     if len(found):
-        found.agreeing = int(
-            ((np.linalg.solve(found.scales[0], (centres - found.centres[0]).T) ** 2).sum(0) < 9).sum()
-        )
+        found.agreeing = int(((np.linalg.solve(found.scales[0], (centres - found.centres[0]).T) ** 2).sum(0) < 9).sum())
     return found
 
 
@@ -122,9 +118,7 @@ def _newton(evaluate: Evaluate, centres: np.ndarray, scales: np.ndarray, widest:
     curvature[:, range(size), range(size)] = np.nan_to_num(-ahead - behind, nan=100 * _STEP**2)
     slope = np.clip(np.nan_to_num(ahead - behind), -1e100, 1e100) / (2 * _STEP)
     stiffness, directions = np.linalg.eigh(np.clip(curvature, -1e100, 1e100) / _STEP**2)
-    stiffness = np.maximum(
-        np.abs(stiffness), np.maximum(1e-2, 1e-10 * np.abs(stiffness).max(1, keepdims=True))
-    )
+    stiffness = np.maximum(np.abs(stiffness), np.maximum(1e-2, 1e-10 * np.abs(stiffness).max(1, keepdims=True)))
     along = np.einsum("sij,si->sj", directions, slope) / np.sqrt(stiffness)
     natural = scales @ (directions / np.sqrt(stiffness)[:, None])
     steps = np.einsum("sij,sj->si", natural, along)

@@ -42,9 +42,7 @@ class Options:
                 raise InputError(f"chains={self.chains:,} is past the limit of {MAX_CHAINS:,}.")
         self.thin = whole_number("thin", self.thin)
         self.seed = (
-            int(np.random.default_rng().integers(2**62))
-            if self.seed is None
-            else whole_number("seed", self.seed, 0)
+            int(np.random.default_rng().integers(2**62)) if self.seed is None else whole_number("seed", self.seed, 0)
         )
         if self.checkpoint is not None and not isinstance(self.checkpoint, str | os.PathLike):
             raise InputError(f"checkpoint must be the path of a file, not {self.checkpoint!r}.")

@@ -83,9 +83,7 @@ def _gradient_rule(primals: tuple, tangents: tuple) -> tuple[Array, Array]:
         along = functools.partial(jax.jvp, density._value, (position,))
         value, gradient = jax.vmap(lambda axis: along((axis,)), out_axes=(None, 0))(axes)
     else:  # The accept step uses the value alone, so an inexact gradient costs speed and not accuracy.
-        values = jax.vmap(density._value)(
-            position + _DIFFERENCE_STEP * jnp.vstack([0 * position, axes, -axes])
-        )
+        values = jax.vmap(density._value)(position + _DIFFERENCE_STEP * jnp.vstack([0 * position, axes, -axes]))
         value, (ahead, behind) = values[0], values[1:].reshape(2, -1)
         gradient = (ahead - behind) / (2 * _DIFFERENCE_STEP)
     return value, (gradient * tangents[1]).sum()
@@ -106,9 +104,7 @@ def _derivative_of(leaves: tuple, structure: Any, shapes: tuple, layout: Any, di
 
     for name, differentiate in (("reverse", jax.grad), ("forward", jax.jacfwd)):
         try:
-            jax.eval_shape(
-                differentiate(value), jax.ShapeDtypeStruct((dimension,), float), layout.unflatten(shapes)
-            )
+            jax.eval_shape(differentiate(value), jax.ShapeDtypeStruct((dimension,), float), layout.unflatten(shapes))
         except (TypeError, ValueError, NotImplementedError):
             continue
         return name

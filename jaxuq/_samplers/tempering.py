@@ -26,12 +26,7 @@ class _Tempered(Module):
 
 
 def temper(
-    target: Target,
-    guess: Guess,
-    broad: Mixture,
-    count: int,
-    rng: np.random.Generator,
-    checkpoint: Checkpoint | None,
+    target: Target, guess: Guess, broad: Mixture, count: int, rng: np.random.Generator, checkpoint: Checkpoint | None
 ) -> tuple[Guess, float]:
     """A guess made of `count` particles, and the log of the integral of the target."""
     particles, bells = broad.sample(count, rng), broad

@@ -11,9 +11,7 @@ def check_count(dimension: int, runs: int) -> int:
     return max(min(6 * dimension, 30), min(runs // 10, 200))
 
 
-def check_points(
-    inputs: Joint, count: int, random: np.random.Generator
-) -> tuple[dict[str, np.ndarray], np.ndarray]:
+def check_points(inputs: Joint, count: int, random: np.random.Generator) -> tuple[dict[str, np.ndarray], np.ndarray]:
     """A Latin hypercube and its weights. It leans to the edges and the tails, where the error gathers."""
     strata = random.permuted(np.tile(np.arange(count), (len(inputs), 1)), axis=1).T
     design = (strata + random.uniform(0.2, 0.8, strata.shape)) / count

@@ -71,12 +71,7 @@ def fit(
 
 
 def _fit_model(
-    model: Model,
-    inputs: Joint,
-    method: AbstractMethod,
-    wanted: list[str] | None,
-    check_runs: int | None,
-    seed: int,
+    model: Model, inputs: Joint, method: AbstractMethod, wanted: list[str] | None, check_runs: int | None, seed: int
 ) -> AbstractSurrogate:
     from .runs import Selected
 
@@ -93,6 +88,4 @@ def _fit_model(
         points, weights = check_points(inputs, int(check_runs), np.random.default_rng(seed))
         record = Record.of(runner.run(points), surrogate.predict_rows(points), weights)
     history = surrogate.record.history
-    return surrogate.with_record(
-        record, inputs, bare=model.returns_bare_value, runs=model.runs, history=history
-    )
+    return surrogate.with_record(record, inputs, bare=model.returns_bare_value, runs=model.runs, history=history)

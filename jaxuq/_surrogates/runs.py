@@ -68,8 +68,6 @@ def _complete(table: Table, header: str) -> np.ndarray:
     values = table.numbers(header)
     if (empty := np.isnan(values)).any():
         raise table.error(
-            header,
-            empty.argmax(),
-            "is empty. Leaving out failed runs biases a fit: repeat them, or remove their rows.",
+            header, empty.argmax(), "is empty. Leaving out failed runs biases a fit: repeat them, or remove their rows."
         )
     return values

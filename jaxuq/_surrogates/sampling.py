@@ -79,10 +79,7 @@ class Sampler:
 
         def redrawn(kept: np.ndarray) -> np.ndarray:
             if self.inputs.correlation is None:
-                points = {
-                    k: (old_points if keep else new_points)[k]
-                    for k, keep in zip(self.inputs, kept, strict=True)
-                }
+                points = {k: (old_points if keep else new_points)[k] for k, keep in zip(self.inputs, kept, strict=True)}
             else:  # a joint draw, moved along its regression on the kept scores, is a conditional draw
                 slopes = np.linalg.solve(correlation[np.ix_(kept, kept)], correlation[kept])
                 points = self.inputs.from_scores(new + (old - new)[:, kept] @ slopes)
@@ -111,9 +108,7 @@ def widen(scores: np.ndarray, factor: float) -> tuple[np.ndarray, np.ndarray]:
     return factor * scores, np.exp(exponent)
 
 
-def _explained(
-    weights: np.ndarray, values: np.ndarray, redrawn: Callable, groups: list | np.ndarray
-) -> np.ndarray:
+def _explained(weights: np.ndarray, values: np.ndarray, redrawn: Callable, groups: list | np.ndarray) -> np.ndarray:
     # Taking off the wholly redrawn values changes no expectation, and cancels the noise for weak inputs.
     unrelated = redrawn(np.zeros_like(groups[0]))
     return np.array([np.tensordot(weights, values * (redrawn(kept) - unrelated), 1) for kept in groups])

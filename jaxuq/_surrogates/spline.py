@@ -12,6 +12,7 @@ from typing import NamedTuple
 import equinox as eqx
 import numpy as np
 
+from .._distributions.copula import Joint
 from .._runtime.arrays import Array, namespace
 from .base import AbstractSurrogate, Inputs
 
@@ -60,14 +61,10 @@ class Spline(AbstractSurrogate):
 
     def _named(self, values: Array) -> dict[str, Array]:
         ends = itertools.accumulate(width for _, width in self.widths)
-        return {
-            name: values[..., end - width : end] for (name, width), end in zip(self.widths, ends, strict=True)
-        }
+        return {name: values[..., end - width : end] for (name, width), end in zip(self.widths, ends, strict=True)}
 
 
-def fit_spline(
-    inputs: Inputs, x: np.ndarray, outputs: dict[str, np.ndarray], focus: np.ndarray | None
-) -> Spline:
+def fit_spline(inputs: Inputs, x: np.ndarray, outputs: dict[str, np.ndarray], focus: np.ndarray | None) -> Spline:
     """The spline through (run, input) and (run, value) arrays that predicts best around the points `focus`.
 
     It needs two more runs than inputs.
@@ -81,31 +78,23 @@ def fit_spline(
         metrics += [whitening] * (size > 1)
     level = shares @ values
     # Each output counts by its own spread around the focus, and the elements of a series share one.
-    spreads = [
-        np.full(v.shape[1], np.sqrt(np.mean((shares + 1e-6) @ (v - shares @ v) ** 2)))
-        for v in outputs.values()
-    ]
+    spreads = [np.full(v.shape[1], np.sqrt(np.mean((shares + 1e-6) @ (v - shares @ v) ** 2))) for v in outputs.values()]
     spread = np.maximum(np.concatenate(spreads), 1e-12 * np.abs(level) + 1e-150)
     trials = []
     for axes, degree in itertools.product(metrics, range(1, _top_degree(size) + 1)):
         if len(x) > math.comb(size + degree, degree):
             solution, errors = _solve(x, values, origin, level, axes, degree)
-            trials.append(
-                (np.nan_to_num(np.sqrt(np.mean(shares @ (errors / spread) ** 2)), nan=np.inf), solution)
-            )
+            trials.append((np.nan_to_num(np.sqrt(np.mean(shares @ (errors / spread) ** 2)), nan=np.inf), solution))
     (error, best), *others = sorted(trials, key=lambda trial: trial[0])
     rival = next((solution for _, solution in others if solution.degree != best.degree), best)
-    return Spline(inputs, best, rival, np.asarray(error), tuple((k, v.shape[1]) for k, v in outputs.items()))
+    return Spline(Joint.of(inputs), best, rival, np.asarray(error), tuple((k, v.shape[1]) for k, v in outputs.items()))
 
 
 def whitening_of(points: np.ndarray) -> np.ndarray:
     """The matrix that gives these rows unit covariance."""
     spread = np.maximum(points.std(axis=0), 1e-12 * np.abs(points).max(axis=0) + 1e-150)
     standard = (points - points.mean(axis=0)) / spread
-    return (
-        np.linalg.inv(np.linalg.cholesky(standard.T @ standard / len(points) + 1e-10 * np.eye(len(spread))))
-        / spread
-    )
+    return np.linalg.inv(np.linalg.cholesky(standard.T @ standard / len(points) + 1e-10 * np.eye(len(spread)))) / spread
 
 
 def nearest_shares(points: np.ndarray, sites: np.ndarray) -> np.ndarray:
@@ -113,7 +102,7 @@ def nearest_shares(points: np.ndarray, sites: np.ndarray) -> np.ndarray:
     return np.bincount(squared_distances(points, sites).argmin(axis=1), minlength=len(sites)) / len(points)
 
 
-def squared_distances(rows: np.ndarray, columns: np.ndarray) -> np.ndarray:
+def squared_distances(rows: np.ndarray, columns: np.ndarray) -> Array:
     return sum((a[:, None] - b) ** 2 for a, b in zip(rows.T, columns.T.copy(), strict=True))
 
 
@@ -126,9 +115,7 @@ def _solve(
     local = (x - origin) @ axes.T
     monomials, terms = _monomials(local), math.comb(size + degree, degree)
     tail = monomials[:, :terms]
-    system = np.block(
-        [[squared_distances(local, local) ** (degree + 0.5), tail], [tail.T, np.zeros((terms, terms))]]
-    )
+    system = np.block([[squared_distances(local, local) ** (degree + 0.5), tail], [tail.T, np.zeros((terms, terms))]])
     right = np.vstack([values - level, np.zeros((terms, values.shape[1]))])
     with np.errstate(all="ignore"):
         try:

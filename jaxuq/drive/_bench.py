@@ -100,11 +100,7 @@ class Bench:
                 raise InputError(f"R0 must be positive, but run {number} drew {ohms:.4g}.")
             rig.reach_bands()
             table = {"run": number, "time": time, "clock": rig.clock + time}
-            table |= {
-                "set_voltage": volts,
-                "set_R0": ohms,
-                "load": torque(time) if callable(torque) else torque,
-            }
+            table |= {"set_voltage": volts, "set_R0": ohms, "load": torque(time) if callable(torque) else torque}
             states = rig.advance(time, volts, torque, dataclasses.replace(self.drive, R0=ohms))
             rig.switch_off()
             tables.append(table | {k: random.normal(states[k], sd) for k, sd in self.noise.items()})

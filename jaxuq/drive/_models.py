@@ -57,9 +57,7 @@ def steady_state(
     mu_worm: Array = Drive.mu_worm,
 ) -> dict[str, Array]:
     """The paper's model: `voltage` over 15 V in, and `speed` after 10 s at 3 Nm, over 480 rad/s, out."""
-    return _steady_state(
-        _number("voltage", voltage), _parameters(R0, cm, L, J, eps_iron, mu_A, mu_B, mu_worm)
-    )
+    return _steady_state(_number("voltage", voltage), _parameters(R0, cm, L, J, eps_iron, mu_A, mu_B, mu_worm))
 
 
 def run(

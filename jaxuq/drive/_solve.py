@@ -41,9 +41,7 @@ def solve(field: Callable, time: Array, inputs: tuple[Any, Any], start: Array, t
     order, rank = _order_and_rank(time)
     structure: Any
     leaves, structure = jax.tree.flatten((field, time[order], inputs, start, tolerance))
-    integrate = jax.jit(
-        lambda *leaves: _integrate(*structure.unflatten(leaves))
-    )  # derivatives reuse its trace
+    integrate = jax.jit(lambda *leaves: _integrate(*structure.unflatten(leaves)))  # derivatives reuse its trace
     states = _in_both_modes(integrate)(*leaves)
     return jnp.where(valid[:, None], states[rank], jnp.nan)
 
@@ -58,9 +56,7 @@ def _order_and_rank(time: Array) -> tuple[Array, Array]:
     return jnp.where(rank == index[:, None], index, 0).sum(axis=1), rank
 
 
-def _integrate(
-    field: Callable, time: Array, inputs: tuple[Any, Any], start: Array, tolerance: Array
-) -> Array:
+def _integrate(field: Callable, time: Array, inputs: tuple[Any, Any], start: Array, tolerance: Array) -> Array:
     varying = any(map(callable, inputs))
     last, tolerance = jax.lax.stop_gradient((time[-1], tolerance))
     # Time is in units of the run, so that Diffrax sees fixed ends and can check them while tracing.

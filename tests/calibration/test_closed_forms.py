@@ -108,14 +108,10 @@ def test_a_series_starts_at_its_first_time_even_if_nothing_was_measured_then(agr
 )
 def test_noise_models_and_their_evidence(agrees, noise, log_likelihood):
     measured, grid = np.array([1.8, 2.1, 2.3, 3.2]), np.linspace(0.5, 5, 5000)
-    posterior = uq.calibrate(
-        identity, {"y": measured}, {"x": uq.Uniform(0.5, 5)}, {"y": noise}, sampler=uq.SMC()
-    )
+    posterior = uq.calibrate(identity, {"y": measured}, {"x": uq.Uniform(0.5, 5)}, {"y": noise}, sampler=uq.SMC())
     log_density = log_likelihood(measured[:, None], grid).sum(axis=0)
     agrees(posterior["x"], *on_grid(grid, log_density))
-    assert posterior.log_evidence == pytest.approx(
-        special.logsumexp(log_density) - np.log(len(grid)), abs=0.12
-    )
+    assert posterior.log_evidence == pytest.approx(special.logsumexp(log_density) - np.log(len(grid)), abs=0.12)
 
 
 def test_inferred_noise_and_bias(agrees):
@@ -123,9 +119,7 @@ def test_inferred_noise_and_bias(agrees):
     noise = {"y": uq.NormalNoise(stats.lognorm(1.0), bias=STANDARD)}
     posterior = uq.calibrate(identity, {"y": measured}, {"x": STANDARD}, noise)
     grid = np.linspace(0.1, 2, 400)
-    marginal = [
-        stats.multivariate_normal(np.zeros(12), 2 + sd**2 * np.eye(12)).logpdf(measured) for sd in grid
-    ]
+    marginal = [stats.multivariate_normal(np.zeros(12), 2 + sd**2 * np.eye(12)).logpdf(measured) for sd in grid]
     agrees(posterior["y.noise"], *on_grid(grid, marginal + stats.lognorm(1.0).logpdf(grid)))
     assert np.corrcoef(posterior["x"].ravel(), posterior["y.bias"].ravel())[0, 1] < -0.95
 
@@ -139,9 +133,7 @@ def test_an_inferred_correlation(agrees):
         lambda a, b: {"u": a, "v": b}, table, {"a": known, "b": known}, noise, correlated=["b", "a"]
     )
     grid = np.linspace(-1, 1, 400)
-    marginal = [
-        stats.multivariate_normal([0, 0], [[1.09, r], [r, 1.09]]).logpdf(measured).sum() for r in grid
-    ]
+    marginal = [stats.multivariate_normal([0, 0], [[1.09, r], [r, 1.09]]).logpdf(measured).sum() for r in grid]
     agrees(posterior["b.a.correlation"], *on_grid(grid, np.array(marginal)))
     drawn = np.corrcoef(posterior.population("a"), posterior.population("b"))[0, 1]
     assert drawn == pytest.approx(posterior["b.a.correlation"].mean(), abs=0.03)
@@ -163,9 +155,7 @@ def test_many_values_per_unit_are_sampled_jointly(agrees):
     for name, moments in zip(posterior, exact, strict=True):
         agrees(posterior[name], *moments)
     means = np.array([mean for mean, _ in exact])
-    own = np.linalg.solve(
-        design.T @ design / 0.25 + np.eye(7) / 0.09, (measured @ design / 0.25 + means / 0.09).T
-    )
+    own = np.linalg.solve(design.T @ design / 0.25 + np.eye(7) / 0.09, (measured @ design / 0.25 + means / 0.09).T)
     np.testing.assert_allclose(posterior.units()["c.mean"], own[2], atol=0.05)
 
 

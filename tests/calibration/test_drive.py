@@ -24,9 +24,7 @@ def test_runs_match_the_exact_posterior(data, agrees, sampler):
 
 
 def test_order_three_takes_a_handful_of_runs(data, agrees):
-    posterior = uq.calibrate(
-        uq.drive.steady_state, data / "runs.csv", PRIORS, NOISE, surrogate=uq.Projection(order=3)
-    )
+    posterior = uq.calibrate(uq.drive.steady_state, data / "runs.csv", PRIORS, NOISE, surrogate=uq.Projection(order=3))
     matches(posterior, data / "runs_posterior.json", agrees)
     assert posterior.model_runs <= 20
 
@@ -38,10 +36,7 @@ def test_fleet_matches_the_exact_posterior(data, agrees):
 
 @pytest.mark.parametrize(
     ("name", "model", "priors", "noise", "limit"),
-    [
-        ("runs", uq.drive.steady_state, PRIORS, NOISE, 12),
-        ("fleet", speed_and_inrush, FLEET_PRIORS, FLEET_NOISE, 60),
-    ],
+    [("runs", uq.drive.steady_state, PRIORS, NOISE, 12), ("fleet", speed_and_inrush, FLEET_PRIORS, FLEET_NOISE, 60)],
 )
 def test_a_black_box_is_checked_in_few_runs(data, agrees, name, model, priors, noise, limit):
     posterior = uq.calibrate(uq.BlackBox(model), data / f"{name}.csv", priors, noise)
@@ -50,9 +45,7 @@ def test_a_black_box_is_checked_in_few_runs(data, agrees, name, model, priors, n
 
 
 @pytest.mark.parametrize(
-    ("count", "mean", "sd"),
-    [(3, 0.9, 0.047), (100, 0.85, 0.0003), (100, 1.002, 0.03)],
-    ids=["three", "narrow", "edge"],
+    ("count", "mean", "sd"), [(3, 0.9, 0.047), (100, 0.85, 0.0003), (100, 1.002, 0.03)], ids=["three", "narrow", "edge"]
 )
 def test_awkward_data_match_brute_force(agrees, count, mean, sd):
     knots = np.linspace(0.4, 1.4, 9)

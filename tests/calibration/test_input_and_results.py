@@ -51,11 +51,7 @@ GOOD = {"model": line, "data": {"y": [1.0, 2.0, 1.5]}, "priors": {"x": POPULATIO
         ({"sampler": "NUTS"}, "sampler object"),
         ({"surrogate": "chaos"}, "surrogate must be"),
         (
-            {
-                "model": lambda x, t, load: {"y": x * t},
-                "data": {"y": [1, 2], "t": [1, 2], "load": [1, 2]},
-                "over": "t",
-            },
+            {"model": lambda x, t, load: {"y": x * t}, "data": {"y": [1, 2], "t": [1, 2], "load": [1, 2]}, "over": "t"},
             "'load' must be constant",
         ),
     ],
@@ -66,7 +62,7 @@ def test_bad_input_names_its_cause(change, message):
 
 
 def test_a_population_names_a_misspelt_parameter():
-    with pytest.raises(uq.InputError, match="no parameter 'std'. Did you mean 'sd'"):
+    with pytest.raises(uq.InputError, match=r"no parameter 'std'\. Did you mean 'sd'"):
         uq.Population(uq.Normal, mean=0, std=1)
 
 
@@ -87,11 +83,7 @@ def test_the_prior_check_shows_data_that_the_priors_cannot_give():
 
 @pytest.fixture(scope="module")
 def posterior():
-    table = {
-        "motor": [HOSTILE, "b", "é"] * 2,
-        HOSTILE: [1.0, 2.0, 1.5, 2.1, 3.9, 3.0],
-        "load": [1] * 3 + [2] * 3,
-    }
+    table = {"motor": [HOSTILE, "b", "é"] * 2, HOSTILE: [1.0, 2.0, 1.5, 2.1, 3.9, 3.0], "load": [1] * 3 + [2] * 3}
     noise = {HOSTILE: uq.HalfNormal(0.3)}
     return uq.calibrate(lambda x, load: {HOSTILE: x * load}, table, {"x": POPULATION}, noise, unit="motor")
 
@@ -122,10 +114,7 @@ def test_arviz_opens_the_file_and_agrees_with_the_summary(posterior, tmp_path):
 def test_the_report_is_self_contained_and_names_stay_text(posterior, tmp_path):
     posterior.report(tmp_path / "report.html")
     tags, texts, parser = [], [], html.parser.HTMLParser()
-    parser.handle_starttag, parser.handle_data = (
-        lambda tag, attrs: tags.append((tag, dict(attrs))),
-        texts.append,
-    )
+    parser.handle_starttag, parser.handle_data = (lambda tag, attrs: tags.append((tag, dict(attrs))), texts.append)
     parser.feed((tmp_path / "report.html").read_text(encoding="utf-8") + posterior._repr_html_())
     assert not {"script", "link"} & {tag for tag, _ in tags}
     assert [attrs["src"][:10] for tag, attrs in tags if tag == "img"] == ["data:image"] * 4
@@ -140,7 +129,8 @@ def test_the_report_in_a_browser(tmp_path, count):
     probe = "<script>onload = () => document.body.append('drawn ' + [...document.images].filter(i => i.naturalWidth).length + ' overflow ' + (document.documentElement.scrollWidth > innerWidth))</script>"  # noqa: E501
     page = tmp_path / "probed.html"
     page.write_text((tmp_path / "report.html").read_text(encoding="utf-8") + probe, encoding="utf-8")
-    flags = "headless disable-gpu disable-quic no-first-run disable-background-networking disable-component-update disable-sync dump-dom"
+    flags = "headless dump-dom disable-gpu disable-quic no-first-run disable-sync"
+    flags += " disable-background-networking disable-component-update"
     flags += " no-sandbox" * (hasattr(os, "geteuid") and os.geteuid() == 0)
     command = [
         "chromium",

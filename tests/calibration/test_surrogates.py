@@ -24,16 +24,12 @@ def exact():
 QUICK = ["unequal modes", "a narrow resonance", "curved ridge", "soft saturation"]
 
 
-@pytest.mark.parametrize(
-    "name", [n if n in QUICK else pytest.param(n, marks=pytest.mark.slow) for n in TRAPS]
-)
+@pytest.mark.parametrize("name", [n if n in QUICK else pytest.param(n, marks=pytest.mark.slow) for n in TRAPS])
 def test_traps_are_answered(name):
     assert attempt(name, black_box=False)["outcome"] == "right"
 
 
-@pytest.mark.parametrize(
-    "name", [n if n in QUICK[:2] else pytest.param(n, marks=pytest.mark.slow) for n in TRAPS]
-)
+@pytest.mark.parametrize("name", [n if n in QUICK[:2] else pytest.param(n, marks=pytest.mark.slow) for n in TRAPS])
 def test_traps_as_black_boxes_are_answered_or_refused(name):
     assert attempt(name, black_box=True)["outcome"] != "WRONG"
 
@@ -49,23 +45,11 @@ def test_five_unknowns_take_few_runs_and_all_are_counted(agrees):
         return ringing(time, height, decay, pitch, phase, drift)
 
     measured = ringing(time, 1.2, 0.4, 1.7, 0.2, 0.1)["y"] + np.random.default_rng(0).normal(0, 0.03, 30)
-    ranges = {
-        "height": (0.5, 2),
-        "decay": (0.1, 1),
-        "pitch": (1, 2.5),
-        "phase": (-1, 1),
-        "drift": (-0.5, 0.5),
-    }
-    problem = (
-        {"time": time, "y": measured},
-        {k: uq.Uniform(*ends) for k, ends in ranges.items()},
-        {"y": 0.03},
-    )
+    ranges = {"height": (0.5, 2), "decay": (0.1, 1), "pitch": (1, 2.5), "phase": (-1, 1), "drift": (-0.5, 0.5)}
+    problem = ({"time": time, "y": measured}, {k: uq.Uniform(*ends) for k, ends in ranges.items()}, {"y": 0.03})
     posterior = uq.calibrate(uq.BlackBox(counted), *problem, over="time")
     assert posterior.model_runs == len(calls) <= 300
-    direct = uq.calibrate(
-        lambda time, **unknown: ringing(time, **unknown, xp=jnp), *problem, over="time", ess=20_000
-    )
+    direct = uq.calibrate(lambda time, **unknown: ringing(time, **unknown, xp=jnp), *problem, over="time", ess=20_000)
     for name in ranges:
         agrees(posterior[name], direct[name].mean(), direct[name].std())
 

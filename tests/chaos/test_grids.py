@@ -47,9 +47,7 @@ def test_clenshaw_curtis_sizes(dimension, level, count):
 
 
 @pytest.mark.parametrize("level", [0, 1, 2, 5, 6, {"a": 6, "b": 2, "c": 3}, {"a": 4, "b": 0, "c": 1}])
-@pytest.mark.parametrize(
-    "rule", ["gauss", "leja", {"a": "clenshaw-curtis"}, {"b": "genz-keister", "c": "leja"}]
-)
+@pytest.mark.parametrize("rule", ["gauss", "leja", {"a": "clenshaw-curtis"}, {"b": "genz-keister", "c": "leja"}])
 def test_the_count_is_known_beforehand(level, rule):
     inputs = {"a": UNIFORM, "b": NORMAL, "c": uq.Gamma(2, 1)}
     _, weights = uq.sparse_grid(inputs, level, rule)
@@ -73,9 +71,7 @@ def test_rules_integrate_polynomials_exactly(rule, distribution, level, exactnes
         values = scipy.special.eval_legendre(degrees, nodes["x"])
         assert weights.min() > 0
     else:
-        values = scipy.special.eval_hermitenorm(degrees, nodes["x"]) / np.sqrt(
-            scipy.special.factorial(degrees)
-        )
+        values = scipy.special.eval_hermitenorm(degrees, nodes["x"]) / np.sqrt(scipy.special.factorial(degrees))
     np.testing.assert_allclose(values @ weights, degrees[:, 0] == 0, atol=1e-10)
 
 

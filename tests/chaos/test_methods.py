@@ -43,17 +43,12 @@ def test_random_polynomials_are_reproduced_in_random_families_and_units(seed, ki
     coefficients = random.normal(size=len(powers)) * 10.0 ** random.uniform(-9, 9)
 
     def polynomial(**x):
-        return (
-            np.prod((np.stack([x[name] for name in inputs], -1) / scales)[..., None, :] ** powers, -1)
-            @ coefficients
-        )
+        return np.prod((np.stack([x[name] for name in inputs], -1) / scales)[..., None, :] ** powers, -1) @ coefficients
 
     others = {"adaptive": uq.AdaptiveProjection(1e-11, 400), "regression": uq.Regression(200)}
     pce = uq.fit(uq.BlackBox(polynomial), inputs, others.get(kind) or uq.Projection(order, kind))
     points = {name: distribution.sample(50, random) for name, distribution in pce.inputs.items()}
-    np.testing.assert_allclose(
-        pce(**points), polynomial(**points), rtol=1e-8, atol=1e-8 * polynomial(**points).std()
-    )
+    np.testing.assert_allclose(pce(**points), polynomial(**points), rtol=1e-8, atol=1e-8 * polynomial(**points).std())
     nodes, weights = uq.sparse_grid(inputs, order, tensor=True)
     mean = weights @ polynomial(**nodes)
     assert pce.variance == pytest.approx(weights @ (polynomial(**nodes) - mean) ** 2, rel=1e-7, abs=0)
@@ -160,9 +155,7 @@ def test_regression_does_not_mistake_noise_for_a_fit():
 @pytest.mark.parametrize("rows", [40, 3000])
 def test_regression_on_a_table(tmp_path, rows):
     a, b = np.random.default_rng(0).uniform(0, 1, (2, rows))
-    pd.DataFrame({"A ": a, "b [mm]": b, "y": a * b, "z": np.abs(a - 0.5)}).to_csv(
-        tmp_path / "runs.csv", index=False
-    )
+    pd.DataFrame({"A ": a, "b [mm]": b, "y": a * b, "z": np.abs(a - 0.5)}).to_csv(tmp_path / "runs.csv", index=False)
     inputs = {"a": uq.Uniform(0, 1), "b": uq.Uniform(0, 1)}
     pce = uq.fit(tmp_path / "runs.csv", inputs, uq.Regression(), columns={"b": "b [mm]"})
     assert pce.model_runs == rows
@@ -180,11 +173,7 @@ def test_a_long_series(method):
     assert pce(rate=[0.6, 0.7], size=3).shape == (2, 10_000)
     indices = pce.sobol(each=True)
     assert indices.loc[0].isna().all(axis=None)
-    assert (
-        indices.loc[(1, "rate"), "first"]
-        > pce.sobol().loc["rate", "first"]
-        > indices.loc[(9999, "rate"), "first"]
-    )
+    assert indices.loc[(1, "rate"), "first"] > pce.sobol().loc["rate", "first"] > indices.loc[(9999, "rate"), "first"]
 
 
 def test_heavy_tails_are_expanded_in_the_normal_score():

@@ -45,9 +45,7 @@ def test_units_do_not_matter(method):
 def test_a_numerical_basis_stays_stable():
     inputs = {"x": uq.Truncated(uq.Normal(2e5, 4000), low=192_000, high=208_000)}
     for order in range(1, 16):
-        assert uq.fit(lambda x: x, inputs, uq.Projection(order)).variance == pytest.approx(
-            12379860.857, abs=1e-3
-        )
+        assert uq.fit(lambda x: x, inputs, uq.Projection(order)).variance == pytest.approx(12379860.857, abs=1e-3)
 
 
 def test_high_order():
@@ -66,9 +64,7 @@ def test_inputs_keep_their_names(method):
 
 @every_method
 def test_a_lognormal_is_expanded_in_its_logarithm(method):
-    assert uq.fit(lambda x: jnp.log(x), {"x": uq.LogNormal(0, 1)}, method).variance == pytest.approx(
-        1, rel=1e-10
-    )
+    assert uq.fit(lambda x: jnp.log(x), {"x": uq.LogNormal(0, 1)}, method).variance == pytest.approx(1, rel=1e-10)
 
 
 def test_sparse_regression_never_returns_a_constant():

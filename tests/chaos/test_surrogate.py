@@ -49,9 +49,7 @@ def test_many_points_give_the_same_values_as_few():
     problem = PROBLEMS["otl"]
     pce = uq.fit(problem.model, problem.inputs, uq.Projection(2))
     points, _ = problem.sample(100_001)
-    np.testing.assert_allclose(
-        pce(**points)[::50], pce(**{k: v[::50] for k, v in points.items()}), rtol=1e-13
-    )
+    np.testing.assert_allclose(pce(**points)[::50], pce(**{k: v[::50] for k, v in points.items()}), rtol=1e-13)
 
 
 def test_a_surrogate_is_a_model(pce):
@@ -101,11 +99,7 @@ def test_saving_and_loading(tmp_path, method):
     loaded = uq.load(tmp_path / "s.nc")
     np.testing.assert_equal(loaded(a=0.3, b=[1, 2]), saved(a=0.3, b=[1, 2]))
     np.testing.assert_equal(loaded.inputs.correlation, saved.inputs.correlation)
-    assert (loaded.errors, loaded.model_runs, list(loaded.inputs)) == (
-        saved.errors,
-        saved.model_runs,
-        ["b", "a"],
-    )
+    assert (loaded.errors, loaded.model_runs, list(loaded.inputs)) == (saved.errors, saved.model_runs, ["b", "a"])
 
 
 def test_a_bare_value_stays_bare_when_loaded(tmp_path):

@@ -28,9 +28,7 @@ PAIRS = [
 LEVELS = np.array([1e-5, 0.02, 0.4, 0.5, 0.9, 1 - 1e-4])
 
 
-@pytest.mark.parametrize(
-    ("ours", "theirs"), PAIRS, ids=lambda d: repr(d)[:20] if hasattr(d, "quantile") else ""
-)
+@pytest.mark.parametrize(("ours", "theirs"), PAIRS, ids=lambda d: repr(d)[:20] if hasattr(d, "quantile") else "")
 def test_against_scipy_on_numbers_and_under_jit(ours, theirs):
     x = theirs.ppf(LEVELS)
 
@@ -48,9 +46,7 @@ def test_against_scipy_on_numbers_and_under_jit(ours, theirs):
     np.testing.assert_array_equal(restored.quantile(LEVELS), ours.quantile(LEVELS))
 
 
-@pytest.mark.parametrize(
-    "family", [lambda a: uq.Gamma(a, 2.0), lambda a: uq.Beta(a, 3.0), lambda a: uq.StudentT(a)]
-)
+@pytest.mark.parametrize("family", [lambda a: uq.Gamma(a, 2.0), lambda a: uq.Beta(a, 3.0), lambda a: uq.StudentT(a)])
 def test_tabulated_quantiles_differentiate_in_the_shape(family):
     slope = (family(2.501).from_normal(0.8) - family(2.499).from_normal(0.8)) / 0.002
     assert jax.jit(jax.grad(lambda a: family(a).from_normal(0.8)))(2.5) == pytest.approx(slope, rel=1e-3)

@@ -18,29 +18,16 @@ from jaxuq._cli import app
 ROOT = Path(__file__).parents[2]
 # A layer imports only from those after it. Names in one string may not import each other.
 LAYERS = [
-    *(
-        "__main__",
-        "_cli",
-        "drive",
-        "_loading",
-        "_calibration _identification",
-        "_posterior",
-        "_report",
-        "_samplers",
-    ),
+    *("__main__", "_cli", "drive", "_loading", "_calibration _identification", "_posterior", "_report", "_samplers"),
     *("_surrogates", "_designs", "_quadrature", "_data", "_models", "_distributions", "_rodas", "_runtime"),
 ]
-PAGES = [
-    page for page in (ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))) if "```python" in page.read_text()
-]
+PAGES = [page for page in (ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))) if "```python" in page.read_text()]
 
 
 def python(code, **environment):
     inherited = {k: v for k, v in os.environ.items() if not k.startswith(("JAX_", "XLA_"))}
     command = [sys.executable, "-c", code]
-    return subprocess.run(
-        command, env=inherited | environment, capture_output=True, text=True, check=True
-    ).stdout
+    return subprocess.run(command, env=inherited | environment, capture_output=True, text=True, check=True).stdout
 
 
 def test_imports_point_one_way():
@@ -62,7 +49,7 @@ def test_help_does_not_load_jax():
 
 
 def test_the_users_settings_are_kept(tmp_path):
-    code = "import jaxuq, jax; print(jax.device_count(), jax.config.jax_compilation_cache_dir, jax.numpy.ones(1).dtype)"
+    code = "import jaxuq, jax as j; print(j.device_count(), j.config.jax_compilation_cache_dir, j.numpy.ones(1).dtype)"
     assert python(code, JAX_NUM_CPU_DEVICES="3", JAX_COMPILATION_CACHE_DIR=str(tmp_path)).split() == [
         "3",
         str(tmp_path),
@@ -73,7 +60,8 @@ def test_the_users_settings_are_kept(tmp_path):
 def test_results_are_right_when_jax_has_already_started():
     code = (
         "import jax.numpy as jnp; jnp.ones(1) + 1; import jaxuq as uq;"
-        "print(uq.calibrate(lambda x: {'y': x}, {'y': [1e9 + 1]}, {'x': uq.Normal(1e9, 1)}, {'y': 1})['x'].mean() - 1e9)"
+        "found = uq.calibrate(lambda x: {'y': x}, {'y': [1e9 + 1]}, {'x': uq.Normal(1e9, 1)}, {'y': 1});"
+        "print(found['x'].mean() - 1e9)"
     )
     assert float(python(code)) == pytest.approx(0.5, abs=0.06)
 
@@ -85,9 +73,7 @@ def test_small_loops_compile_to_one_kernel():
 
 @pytest.mark.parametrize("simulated", [False, True])
 def test_the_drive_command(data, tmp_path, simulated):
-    result = CliRunner().invoke(
-        app, ["drive", *[str(data / "runs.csv")] * (not simulated), "--out", str(tmp_path)]
-    )
+    result = CliRunner().invoke(app, ["drive", *[str(data / "runs.csv")] * (not simulated), "--out", str(tmp_path)])
     assert result.exit_code == 0
     assert "voltage.sd" in result.stdout
     assert sorted(path.name for path in tmp_path.iterdir()) == ["posterior.nc", "report.html"]
@@ -110,9 +96,7 @@ def test_the_drive_command(data, tmp_path, simulated):
 def test_the_drive_command_refuses_in_one_line(tmp_path, text, options, cause):
     if text:
         (tmp_path / "runs.csv").write_text(text)
-    result = CliRunner().invoke(
-        app, ["drive", str(tmp_path / "runs.csv"), "--out", str(tmp_path / "out"), *options]
-    )
+    result = CliRunner().invoke(app, ["drive", str(tmp_path / "runs.csv"), "--out", str(tmp_path / "out"), *options])
     assert result.exit_code == 1
     assert re.fullmatch(f"jaxuq: .*({cause}).*\n", result.stderr)
     assert not (tmp_path / "out").exists()

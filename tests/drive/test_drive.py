@@ -49,9 +49,7 @@ def test_energy_balances():
 def test_every_constant_can_be_replaced():
     # Without friction, brush drop or feedback from the heat, the drive is a linear system with a known end.
     zero = (0.0, 0.0)
-    drive = Drive(
-        b=np.eye(7)[:1].T @ np.eye(7)[:1], U_drop=[0], iron_loss=zero, friction_a=zero, friction_b=zero
-    )
+    drive = Drive(b=np.eye(7)[:1].T @ np.eye(7)[:1], U_drop=[0], iron_loss=zero, friction_a=zero, friction_b=zero)
     result = run(dataclasses.replace(drive, ambient=-20, cm=0.03), 10, 12, load=0)
     assert result["speed"] == pytest.approx(12 / 0.03, rel=1e-6) and result["T_magnet"] < -19
 
@@ -87,9 +85,7 @@ def test_inputs_as_functions_of_time_even_a_short_pulse():
 
     start = dict.fromkeys(STATES[2:], 23.0)
     late = run(Drive(), [5.01, 5.04, 10], voltage, lambda t: 3.0, start=start)["speed"]
-    np.testing.assert_allclose(
-        late[:2], run(Drive(), np.resize([0.01, 0.04], 6), 13.5)["speed"][:2], rtol=1e-3
-    )
+    np.testing.assert_allclose(late[:2], run(Drive(), np.resize([0.01, 0.04], 6), 13.5)["speed"][:2], rtol=1e-3)
 
 
 @pytest.mark.slow

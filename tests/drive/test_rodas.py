@@ -45,10 +45,7 @@ def van_der_pol(t, y, _=None):
 
 @pytest.mark.parametrize(
     ("field", "y0", "ts"),
-    [
-        (robertson, [1.0, 0.0, 0.0], np.geomspace(1e-3, 1e7, 11)),
-        (van_der_pol, [2.0, 0.0], [500.0, 1000.0, 2000.0]),
-    ],
+    [(robertson, [1.0, 0.0, 0.0], np.geomspace(1e-3, 1e7, 11)), (van_der_pol, [2.0, 0.0], [500.0, 1000.0, 2000.0])],
 )
 def test_stiff_classics_match_lsoda(field, y0, ts):
     solution = solve(field, y0, ts, atol=1e-14)  # the state is a list, and so a pytree
@@ -71,9 +68,7 @@ def test_a_large_system_and_its_derivative():
         return solve(lambda t, y, _: k * matrix @ y, jnp.ones(60), [0.02]).ys[0].sum()
 
     exact = scipy.linalg.expm(0.02 * matrix).sum(axis=1)
-    np.testing.assert_allclose(
-        jax.value_and_grad(final)(1.0), [exact.sum(), (0.02 * matrix @ exact).sum()], 1e-6
-    )
+    np.testing.assert_allclose(jax.value_and_grad(final)(1.0), [exact.sum(), (0.02 * matrix @ exact).sum()], 1e-6)
 
 
 def test_backwards_in_time_with_a_mixed_pytree():
@@ -100,6 +95,4 @@ def test_one_failed_lane_leaves_the_others_and_their_derivatives():
 def test_elimination_pivots(size):
     matrices = np.random.default_rng(size).normal(size=(20, size, size))
     matrices[:, 0, : size - 1] = 0
-    np.testing.assert_allclose(
-        jax.jit(jax.vmap(_invert))(matrices), np.linalg.inv(matrices), rtol=1e-7, atol=1e-9
-    )
+    np.testing.assert_allclose(jax.jit(jax.vmap(_invert))(matrices), np.linalg.inv(matrices), rtol=1e-7, atol=1e-9)

@@ -33,9 +33,7 @@ def test_fixed_ranges_match_robustgasp(reference, case):
     value, gradient, _ = log_likelihood(layout, theta, x, y)
     assert value == pytest.approx(expected["log_marginal_lik"], rel=1e-9)
     assert gradient[:3] == pytest.approx(expected["grad_log_marginal_lik_xi"], rel=1e-7)
-    assert log_reference_prior(layout, True, theta, x) == pytest.approx(
-        expected["log_ref_prior_xi"], rel=1e-8
-    )
+    assert log_reference_prior(layout, True, theta, x) == pytest.approx(expected["log_ref_prior_xi"], rel=1e-8)
     assert log_robust_prior(theta[:3], x)[0] == pytest.approx(expected["log_jr_prior_beta"], rel=1e-12)
 
     process = condition(*layout.unpack(theta), x, y)

@@ -53,9 +53,7 @@ def test_outputs_keep_their_own_scales(method):
         return {"large": large, "small": small, "both": jnp.array([large, small])}
 
     found = uq.fit(model, UNIT, method(40))(x=1 / 12)
-    assert [found["large"], found["small"], *found["both"]] == pytest.approx(
-        [1e6 / 12, 1e-6] * 2, rel=1e-6, abs=0
-    )
+    assert [found["large"], found["small"], *found["both"]] == pytest.approx([1e6 / 12, 1e-6] * 2, rel=1e-6, abs=0)
 
 
 def test_derivatives_at_a_run():
@@ -76,9 +74,7 @@ def test_moments_and_indices(ishigami):
 @METHODS
 def test_effects_are_the_centred_components(method):
     gp = uq.fit(
-        table_of(lambda a, b, c: a * b + c**2 + 8 * (a - 0.5) * (b - 0.5) * (c - 0.5), CUBE, 60),
-        CUBE,
-        method(),
+        table_of(lambda a, b, c: a * b + c**2 + 8 * (a - 0.5) * (b - 0.5) * (c - 0.5), CUBE, 60), CUBE, method()
     )
     a, b = np.linspace(0, 1, 7), np.array([0.1, 0.8])
     assert gp.main_effect("c", a) == pytest.approx(a**2 - 1 / 3, abs=1e-3)

@@ -133,9 +133,7 @@ def test_noise_stated_too_small_is_a_finding():
 def test_outputs_are_weighted_by_their_estimated_noise():
     data = {"x": X, "fine": 2 * X + 0.01 * NOISE[0], "rough": 2e6 * X + 1e6 * NOISE[1]}
     data["rough"][::7] = np.nan
-    estimate = uq.identify(
-        lambda x, b: {"fine": b * x, "rough": 1e6 * b * x, "unmeasured": x}, data, {"b": 1}
-    )
+    estimate = uq.identify(lambda x, b: {"fine": b * x, "rough": 1e6 * b * x, "unmeasured": x}, data, {"b": 1})
 
     def cost(b):
         errors = data["fine"] - b * X, data["rough"] - 1e6 * b * X
@@ -164,9 +162,7 @@ def test_several_starts_find_the_best_of_many_minima():
         return {"y": jnp.sin(w * x)}
 
     assert uq.identify(wave, data, {"w": [1, 5, 8.6, 14]}).values["w"] == pytest.approx(9, abs=0.02)
-    assert uq.identify(wave, data, {"w": 1}, bounds={"w": (0, 12)}, starts=40).values["w"] == pytest.approx(
-        9, abs=0.02
-    )
+    assert uq.identify(wave, data, {"w": 1}, bounds={"w": (0, 12)}, starts=40).values["w"] == pytest.approx(9, abs=0.02)
 
 
 @pytest.mark.parametrize("make", [lambda: optax.adam(0.05), optax.lbfgs, lambda: optax.sgd(1e6)])

@@ -30,9 +30,7 @@ print(jax.device_count())
 
 def start(folder, name, options, setup="", **environment):
     command = [sys.executable, "-c", SCRIPT.format(options=options, setup=setup), str(folder / name)]
-    return subprocess.Popen(
-        command, env=os.environ | environment, cwd=folder, stdout=subprocess.PIPE, text=True
-    )
+    return subprocess.Popen(command, env=os.environ | environment, cwd=folder, stdout=subprocess.PIPE, text=True)
 
 
 def finish(process, folder, name):
@@ -42,10 +40,7 @@ def finish(process, folder, name):
 
 
 def chunks(path):
-    with (
-        contextlib.suppress(sqlite3.Error),
-        contextlib.closing(sqlite3.connect(path, timeout=30)) as database,
-    ):
+    with contextlib.suppress(sqlite3.Error), contextlib.closing(sqlite3.connect(path, timeout=30)) as database:
         return database.execute("SELECT count(*) FROM chunks").fetchone()[0]
     return 0
 
@@ -96,8 +91,7 @@ def test_some_other_file_is_not_taken_for_a_checkpoint(tmp_path):
 def test_devices_and_hosts_share_uneven_chains_and_give_the_same_draws(tmp_path):
     options = "chains=37, draws=600"
     results = {
-        n: finish(start(tmp_path, f"d{n}", options, JAX_NUM_CPU_DEVICES=str(n)), tmp_path, f"d{n}")
-        for n in (1, 8)
+        n: finish(start(tmp_path, f"d{n}", options, JAX_NUM_CPU_DEVICES=str(n)), tmp_path, f"d{n}") for n in (1, 8)
     }
     with socket.create_server(("127.0.0.1", 0)) as free:
         address = f"127.0.0.1:{free.getsockname()[1]}"

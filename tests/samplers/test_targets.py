@@ -19,23 +19,16 @@ class Crank(uq.AbstractSampler):
     def step(self, log_density, key, state, tuning):
         noise_key, accept_key = jax.random.split(key)
         angle = jnp.minimum(tuning, 0.8)
-        moved = jnp.cos(angle) * state.position + jnp.sin(angle) * jax.random.normal(
-            noise_key, state.position.shape
-        )
+        moved = jnp.cos(angle) * state.position + jnp.sin(angle) * jax.random.normal(noise_key, state.position.shape)
         proposal = self.init(log_density, key, moved)
         rate = jnp.nan_to_num(jnp.minimum(1, jnp.exp(proposal.logdensity - state.logdensity)))
         accepted = jax.random.uniform(accept_key) < rate
-        return jax.tree.map(lambda new, old: jnp.where(accepted, new, old), proposal, state), {
-            "acceptance_rate": rate
-        }
+        return jax.tree.map(lambda new, old: jnp.where(accepted, new, old), proposal, state), {"acceptance_rate": rate}
 
 
 SAMPLERS = {
     "default": None,
-    **{
-        kind.__name__: kind()
-        for kind in (uq.RandomWalk, uq.Independence, uq.MALA, uq.HMC, uq.NUTS, uq.ChEES, uq.SMC)
-    },
+    **{kind.__name__: kind() for kind in (uq.RandomWalk, uq.Independence, uq.MALA, uq.HMC, uq.NUTS, uq.ChEES, uq.SMC)},
     "delayed": uq.DelayedAcceptance(),
     "blackjax": uq.BlackJAX(blackjax.barker),
     "own": Crank(),
@@ -69,13 +62,7 @@ def unequal_modes(x):
 # The density, a start, the means, the sds, and the log of its integral.
 TARGETS = {
     "scaled": (scaled, [0, 0], [3e-9, -2e9], [1e-9, 1e9], np.log(2 * np.pi * np.sqrt(1 - 0.99**2))),
-    "skewed": (
-        skewed,
-        [0, 0],
-        special.digamma([3, 8]),
-        special.polygamma(1, [3, 8]) ** 0.5,
-        np.log(2 * 5040),
-    ),
+    "skewed": (skewed, [0, 0], special.digamma([3, 8]), special.polygamma(1, [3, 8]) ** 0.5, np.log(2 * 5040)),
     "walled": (walled, [1, 1], [np.sqrt(2 / np.pi), 0], [np.sqrt(1 - 2 / np.pi), 1], np.log(np.pi)),
     "banana": (banana, [0, 0], [0, 0.4], [1, np.sqrt(1.32)], np.log(2 * np.pi)),
     "unequal modes": (unequal_modes, [-5, 0], [1.5, 0], np.sqrt([18.75 + 0.8125, 0.8125]), 0.0),
@@ -83,9 +70,7 @@ TARGETS = {
 
 
 @pytest.mark.parametrize("sampler", SAMPLERS)
-@pytest.mark.parametrize(
-    "target", [t if t == "skewed" else pytest.param(t, marks=pytest.mark.slow) for t in TARGETS]
-)
+@pytest.mark.parametrize("target", [t if t == "skewed" else pytest.param(t, marks=pytest.mark.slow) for t in TARGETS])
 def test_known_answers(target, sampler):
     log_density, start, means, sds, log_mass = TARGETS[target]
     posterior = uq.sample(lambda p: log_density(p["x"]), {"x": start}, SAMPLERS[sampler], ess=6000)

@@ -64,11 +64,7 @@ def fmu(tmp_path, script):
 def cluster():
     from distributed import Client, LocalCluster
 
-    options = {
-        "host": "127.0.0.1",
-        "dashboard_address": None,
-        "scheduler_kwargs": {"dashboard_address": "127.0.0.1:0"},
-    }
+    options = {"host": "127.0.0.1", "dashboard_address": None, "scheduler_kwargs": {"dashboard_address": "127.0.0.1:0"}}
     with LocalCluster(n_workers=2, threads_per_worker=1, **options) as local, Client(local) as client:
         yield client
 
@@ -93,11 +89,7 @@ def test_a_command(command, tmp_path):
 
 @pytest.mark.parametrize(
     ("output", "text", "expected"),
-    [
-        ("o.json", '{"y": [1, 2], "status": "ok"}', [1, 2]),
-        ("o.csv", "t, y\n0,1\n1,2\n", [1, 2]),
-        ("o.csv", "y\n3", 3),
-    ],
+    [("o.json", '{"y": [1, 2], "status": "ok"}', [1, 2]), ("o.csv", "t, y\n0,1\n1,2\n", [1, 2]), ("o.csv", "y\n3", 3)],
 )
 def test_output_formats(script, output, text, expected):
     program = uq.Command([*script(f"open({output!r}, 'w').write({text!r})"), "{{a}}"], output=output)

@@ -101,10 +101,7 @@ def test_other_processes_agree(fingerprint, script):
     here = fingerprint()
     command = script("import jaxuq, users_model; print(jaxuq.BlackBox(users_model.model).fingerprint)")
     for seed in "12":
-        assert (
-            subprocess.check_output(command, env=os.environ | {"PYTHONHASHSEED": seed}, text=True).strip()
-            == here
-        )
+        assert subprocess.check_output(command, env=os.environ | {"PYTHONHASHSEED": seed}, text=True).strip() == here
 
 
 def test_wrappers_do_not_hide_a_change():

@@ -39,8 +39,7 @@ def test_a_black_box_is_called_like_its_function():
 
 
 @pytest.mark.parametrize(
-    "options",
-    [{"executor": "dask"}, {"executor": 0}, {"timeout": 0}, {"retries": -1}, {"store": 3}, {"files": "none"}],
+    "options", [{"executor": "dask"}, {"executor": 0}, {"timeout": 0}, {"retries": -1}, {"store": 3}, {"files": "none"}]
 )
 def test_bad_options_are_refused(options):
     with pytest.raises(uq.InputError):
@@ -95,9 +94,7 @@ def test_workers_need_no_main_guard_and_no_jax(script):
 def test_any_executor_runs_a_closure(make, timeout, points):
     gain = 3.0
     with make() as executor:
-        results, paid = uq.BlackBox(lambda a: gain / float(a), executor, timeout=timeout).run_all(
-            points(2, 0, 3)
-        )
+        results, paid = uq.BlackBox(lambda a: gain / float(a), executor, timeout=timeout).run_all(points(2, 0, 3))
     assert (results[0], results[2], paid) == (1.5, 1, 3)
     assert "ZeroDivisionError" in results[1].reason
 
@@ -105,9 +102,7 @@ def test_any_executor_runs_a_closure(make, timeout, points):
 def test_runs_overlap(points):
     barrier = threading.Barrier(8, timeout=60)
     with ThreadPoolExecutor(8) as executor:
-        assert sorted(uq.BlackBox(lambda a: barrier.wait(), executor).run_all(points(*range(8)))[0]) == [
-            *range(8)
-        ]
+        assert sorted(uq.BlackBox(lambda a: barrier.wait(), executor).run_all(points(*range(8)))[0]) == [*range(8)]
 
 
 def test_a_crash_or_a_hang_costs_only_its_own_run(points):
@@ -132,8 +127,6 @@ def test_a_broken_executor_is_reported(points):
 @pytest.mark.parametrize(("retries", "succeeds"), [(1, False), (5, True)])
 def test_retries(points, retries, succeeds):
     attempts = itertools.count()
-    box = uq.BlackBox(
-        lambda a: a if a == 0 or next(attempts) == 2 else sys.exit("no licence"), retries=retries
-    )
+    box = uq.BlackBox(lambda a: a if a == 0 or next(attempts) == 2 else sys.exit("no licence"), retries=retries)
     results, paid = box.run_all(points(0, 1))
     assert (results[1] == 1, not box.failures, paid) == (succeeds, succeeds, 4 if succeeds else 3)

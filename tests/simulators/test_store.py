@@ -97,11 +97,7 @@ def test_other_files_are_refused_and_left_alone(tmp_path):
     for name, statement in [("other.db", "CREATE TABLE t (x)"), ("later.db", "PRAGMA user_version = 2")]:
         with contextlib.closing(sqlite3.connect(tmp_path / name)) as database:
             database.execute(statement)
-    for name, message in [
-        ("notes.txt", "not a run store"),
-        ("other.db", "not a run store"),
-        ("later.db", "later"),
-    ]:
+    for name, message in [("notes.txt", "not a run store"), ("other.db", "not a run store"), ("later.db", "later")]:
         with pytest.raises(uq.InputError, match=message):
             run(tmp_path / name)
     assert notes.read_text() == "not a database " * 20

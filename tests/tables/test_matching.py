@@ -24,15 +24,8 @@ def observe(table=TABLE, **options):
 @pytest.mark.parametrize("over", ["time", "Time"])
 def test_series_are_the_same_in_any_row_order(seed, over):
     found = observe(pd.DataFrame(TABLE).sample(frac=1, random_state=seed), unit="motor", over=over)
-    assert (found.labels.tolist(), found.unit.tolist(), found.over) == (
-        ["M2", "M10"],
-        [0, 0, 0, 1, 1],
-        "time",
-    )
-    assert {k: v.tolist() for k, v in found.conditions.items()} == {
-        "time": [1, 2, 3, 1, 2],
-        "load": [4, 4, 4, 5, 5],
-    }
+    assert (found.labels.tolist(), found.unit.tolist(), found.over) == (["M2", "M10"], [0, 0, 0, 1, 1], "time")
+    assert {k: v.tolist() for k, v in found.conditions.items()} == {"time": [1, 2, 3, 1, 2], "load": [4, 4, 4, 5, 5]}
     np.testing.assert_array_equal(found.measured["speed"], [np.nan, np.nan, 0.5, 0.1, 0.2])
     np.testing.assert_array_equal(found.measured["current"], [3, np.nan, np.nan, 2, 1])
 
@@ -44,17 +37,10 @@ def test_units_without_a_unit_column():
 
 @pytest.mark.parametrize(
     ("cells", "labels"),
-    [
-        (["10", "9"], [9, 10]),
-        ([10.0, 9.0], [9, 10]),
-        (["07", "7"], ["07", "7"]),
-        (["1.10", "1.1"], ["1.1", "1.10"]),
-    ],
+    [(["10", "9"], [9, 10]), ([10.0, 9.0], [9, 10]), (["07", "7"], ["07", "7"]), (["1.10", "1.1"], ["1.1", "1.10"])],
 )
 def test_labels_stay_distinct_and_sort_naturally(cells, labels):
-    assert (
-        observe({"motor": cells, "speed": [1, 2]}, outputs=["speed"], unit="motor").labels.tolist() == labels
-    )
+    assert observe({"motor": cells, "speed": [1, 2]}, outputs=["speed"], unit="motor").labels.tolist() == labels
 
 
 def test_a_header_serves_one_name():

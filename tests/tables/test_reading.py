@@ -142,14 +142,7 @@ def test_a_workbook(tmp_path):
     book = openpyxl.Workbook()
     book.active.append(["Notes on the bench"])
     sheet = book.create_sheet("data")
-    for row in [
-        ["Bench 3"],
-        [],
-        [None, "run", " Speed"],
-        [None, "-", "rad/s"],
-        [None, 1, 1.234],
-        [None, 2, "2.5"],
-    ]:
+    for row in [["Bench 3"], [], [None, "run", " Speed"], [None, "-", "rad/s"], [None, 1, 1.234], [None, 2, "2.5"]]:
         sheet.append(row)
     book.save(path := tmp_path / "runs.xlsx")
     assert read_table(path, ["speed"]).numbers("Speed").tolist() == [1.234, 2.5]

@@ -19,15 +19,9 @@ def _job(expected, limit, **arguments):
     """`expected` has a value for some unknowns, which must lie within `limit` posterior sds of their means."""
 
     def check(posterior):
-        shift = max(
-            abs(posterior[k].mean() - v) / posterior[k].std() for k, v in expected.items() if k in posterior
-        )
+        shift = max(abs(posterior[k].mean() - v) / posterior[k].std() for k, v in expected.items() if k in posterior)
         ess = float(posterior.summary().ess_bulk.min())
-        return {
-            "shift": float(shift),
-            "ess": ess,
-            "ok": bool(shift < limit and ess >= arguments.get("ess", 2000)),
-        }
+        return {"shift": float(shift), "ess": ess, "ok": bool(shift < limit and ess >= arguments.get("ess", 2000))}
 
     return Job(lambda: uq.calibrate(**arguments), check)
 
@@ -41,9 +35,7 @@ def _drive(name, size, **arguments):
 
 
 def runs(size, ess=10_000):
-    return _drive(
-        "runs", size, model=uq.drive.steady_state, priors=problems.PRIORS, noise=problems.NOISE, ess=ess
-    )
+    return _drive("runs", size, model=uq.drive.steady_state, priors=problems.PRIORS, noise=problems.NOISE, ess=ess)
 
 
 def runs_long(size):
@@ -52,11 +44,7 @@ def runs_long(size):
 
 def fleet(size):
     return _drive(
-        "fleet",
-        size,
-        model=problems.speed_and_inrush,
-        priors=problems.FLEET_PRIORS,
-        noise=problems.FLEET_NOISE,
+        "fleet", size, model=problems.speed_and_inrush, priors=problems.FLEET_PRIORS, noise=problems.FLEET_NOISE
     )
 
 
@@ -81,12 +69,7 @@ def lynx_hare(size):
 
 
 def theophylline(size):
-    expected = {
-        "ke.log_mean": -2.455,
-        "ka.log_mean": 0.466,
-        "clearance.log_mean": -3.227,
-        "conc.noise": 0.709,
-    }
+    expected = {"ke.log_mean": -2.455, "ka.log_mean": 0.466, "clearance.log_mean": -3.227, "conc.noise": 0.709}
     return _job(expected, 1.645, **problems.theophylline(PUBLIC_DATA), ess=2000 * size)
 
 
@@ -106,9 +89,7 @@ def twenty_unknowns(size):
         return {"y": sum(lines[f"h{i}"] / (1 + ((x - i) / lines[f"w{i}"]) ** 2) for i in range(10))}
 
     rng, x = np.random.default_rng(0), np.linspace(-1, 10, 500 * size)
-    truth = {f"h{i}": rng.uniform(0.5, 2) for i in range(10)} | {
-        f"w{i}": rng.uniform(0.1, 0.4) for i in range(10)
-    }
+    truth = {f"h{i}": rng.uniform(0.5, 2) for i in range(10)} | {f"w{i}": rng.uniform(0.1, 0.4) for i in range(10)}
     table = {"x": x, "y": spectrum(x, **truth)["y"] + rng.normal(0, 0.05, len(x))}
     priors = {name: uq.LogNormal(0 if name[0] == "h" else -1.5, 0.7) for name in truth}
     return _job(truth, 4, model=spectrum, data=table, priors=priors, noise={"y": 0.05})
@@ -122,11 +103,7 @@ def long_series(size):
 
     rng, time = np.random.default_rng(0), np.linspace(0, 10, 2000 * size)
     curves = 21 + 60 * np.exp(-rng.lognormal(-1, 0.1, (8, 1)) * time) + rng.normal(0, 0.3, (8, len(time)))
-    table = {
-        "unit": np.repeat(np.arange(8), len(time)),
-        "time": np.tile(time, 8),
-        "temperature": curves.ravel(),
-    }
+    table = {"unit": np.repeat(np.arange(8), len(time)), "time": np.tile(time, 8), "temperature": curves.ravel()}
     priors = {
         "rate": uq.Population(uq.LogNormal, log_mean=uq.Normal(0, 1), log_sd=uq.HalfNormal(0.5)),
         "ambient": uq.Normal(20, 5),

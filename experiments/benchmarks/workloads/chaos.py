@@ -47,9 +47,7 @@ def pce_regression(size):
 
     uq, problem = _borehole()
     design = qmc.LatinHypercube(len(problem.inputs), seed=0).random(300 * size)
-    table = {
-        name: d.quantile(column) for (name, d), column in zip(problem.inputs.items(), design.T, strict=True)
-    }
+    table = {name: d.quantile(column) for (name, d), column in zip(problem.inputs.items(), design.T, strict=True)}
     table["output"] = np.asarray(problem.model(**table))
 
     def check(pce):

@@ -7,16 +7,7 @@ from scipy.integrate import odeint
 
 from experiments.benchmarks.workload import Job
 
-NOMINAL = {
-    "R0": 0.45,
-    "cm": 0.028,
-    "L": 1.2e-3,
-    "J": 1.2e-4,
-    "eps_iron": 1,
-    "mu_A": 1,
-    "mu_B": 1,
-    "mu_worm": 0.12,
-}
+NOMINAL = {"R0": 0.45, "cm": 0.028, "L": 1.2e-3, "J": 1.2e-4, "eps_iron": 1, "mu_A": 1, "mu_B": 1, "mu_worm": 0.12}
 TRUTH = np.array(list(NOMINAL.values())) * [1.1, 0.93, 1.15, 0.9, 1.2, 0.8, 1.1, 1.08]
 NOISE = {"current": 0.05, "speed": 2.8}
 VOLTAGE = 13.5
@@ -85,9 +76,7 @@ def _score(values, data):
 
 def _residuals(rates, parameters, data, tolerance):
     fitted = _solve(rates, parameters, data["time"], tolerance).T
-    return np.concatenate(
-        [(data[name] - row) / sd for row, (name, sd) in zip(fitted, NOISE.items(), strict=True)]
-    )
+    return np.concatenate([(data[name] - row) / sd for row, (name, sd) in zip(fitted, NOISE.items(), strict=True)])
 
 
 def _solve(rates, parameters, time, tolerance):

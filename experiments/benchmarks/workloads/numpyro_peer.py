@@ -57,20 +57,8 @@ def lynx_hare(size):
         )
         numpyro.sample("counts", dist.Normal(jnp.log(solution.ys), sd), obs=np.log(counts))
 
-    start = {
-        "rates": np.array([0.55, 0.028, 0.8, 0.024]),
-        "start": np.array([33.0, 6.0]),
-        "sd": np.full(2, 0.25),
-    }
-    return _job(
-        model,
-        list(start),
-        1200 * size,
-        2000 * size,
-        start,
-        dense_mass=True,
-        forward_mode_differentiation=True,
-    )
+    start = {"rates": np.array([0.55, 0.028, 0.8, 0.024]), "start": np.array([33.0, 6.0]), "sd": np.full(2, 0.25)}
+    return _job(model, list(start), 1200 * size, 2000 * size, start, dense_mass=True, forward_mode_differentiation=True)
 
 
 def theophylline(size):
@@ -86,9 +74,7 @@ def theophylline(size):
             numpyro.sample("sds", dist.HalfNormal(1).expand([3])),
             numpyro.sample("noise", dist.HalfNormal(1)),
         )
-        ke, ka, clearance = jnp.exp(means + sds * numpyro.sample("z", dist.Normal().expand([12, 3]))).T[
-            ..., None
-        ]
+        ke, ka, clearance = jnp.exp(means + sds * numpyro.sample("z", dist.Normal().expand([12, 3]))).T[..., None]
         curve = dose * ke * ka * (jnp.exp(-ke * time) - jnp.exp(-ka * time)) / (clearance * (ka - ke))
         numpyro.sample("conc", dist.Normal(curve, noise), obs=measured)
 

@@ -25,11 +25,7 @@ def ode(size):
         ours = np.stack([result["current"], result["speed"]], axis=-1)
         error = np.abs(ours / np.transpose(curves).reshape(ours.shape) - 1)
         final, transient = float(error[:, -1, 1].max()), float(error[:, :-1].max())
-        return {
-            "final_speed_err": final,
-            "transient_err": transient,
-            "ok": final <= 1e-6 and transient <= 1e-4,
-        }
+        return {"final_speed_err": final, "transient_err": transient, "ok": final <= 1e-6 and transient <= 1e-4}
 
     # As `fit` and `calibrate` run a model: traced anew, and spread over all devices.
     return Job(lambda: Model(model).run({"voltage": voltages}), check)

@@ -26,17 +26,13 @@ def anchor(likelihood: Likelihood, modes: np.ndarray, rng: np.random.Generator) 
     size = likelihood.size
     affordable = 0.003 / (likelihood.seconds_per_node * 6 * (size + 1))
     count = int(np.clip(affordable, 4 * size + 1, 48))
-    shifts = (
-        np.linspace(-3.5, 3.5, count)[:, None] if size == 1 else 1.8 * rng.standard_normal((count // 2, size))
-    )
+    shifts = np.linspace(-3.5, 3.5, count)[:, None] if size == 1 else 1.8 * rng.standard_normal((count // 2, size))
     shifts = shifts if size == 1 else np.vstack([np.zeros(size), shifts, -shifts])
     found = []
     for mode in modes:
         details = likelihood.details(np.tile(mode, (len(shifts), 1)), shifts)
         found.append(_as_anchors(likelihood, mode, *_distinct_peaks(details)))
-    return likelihood.with_anchors(
-        Anchor(*(np.concatenate(parts, axis=1) for parts in zip(*found, strict=True)))
-    )
+    return likelihood.with_anchors(Anchor(*(np.concatenate(parts, axis=1) for parts in zip(*found, strict=True))))
 
 
 def _distinct_peaks(details: Details) -> tuple[np.ndarray, np.ndarray]:
@@ -44,7 +40,8 @@ def _distinct_peaks(details: Details) -> tuple[np.ndarray, np.ndarray]:
     masses = np.nan_to_num(details.log_value, nan=-np.inf)
     units, lowest = np.arange(masses.shape[1]), masses.max(axis=0) - _NEGLIGIBLE_PEAK
     first = masses.argmax(axis=0)
-    centres, precisions = [], []
+    centres: list[np.ndarray] = []
+    precisions: list[np.ndarray] = []
     while not centres or (masses > lowest).any():
         if len(centres) == MAX_PEAKS:
             raise TooManyPeaks
@@ -66,17 +63,13 @@ def _inverse(lower: np.ndarray) -> np.ndarray:
     return inverse
 
 
-def _as_anchors(
-    likelihood: Likelihood, mode: np.ndarray, centres: np.ndarray, precisions: np.ndarray
-) -> Anchor:
+def _as_anchors(likelihood: Likelihood, mode: np.ndarray, centres: np.ndarray, precisions: np.ndarray) -> Anchor:
     parameters = likelihood.problem.parameters
     offset, matrix = parameters.linearised(parameters.values(mode))
     inverse = np.linalg.pinv(matrix, rtol=0)
     # At a peak the likelihood's slope cancels the population's, which in scores is the peak's own place.
     return Anchor(
-        offset + centres @ matrix.T,
-        centres @ inverse,
-        inverse.T @ (precisions - np.eye(len(offset))) @ inverse,
+        offset + centres @ matrix.T, centres @ inverse, inverse.T @ (precisions - np.eye(len(offset))) @ inverse
     )
 
 
@@ -104,9 +97,7 @@ def choose_rule(likelihood: Likelihood, probes: np.ndarray, tolerance: float) ->
         if usable.sum() < 2 or not np.isfinite(difference).all():
             return np.inf
         totals = difference.sum(axis=1)
-        spread = max(
-            totals.std(ddof=1), by_unit * np.sqrt(difference.var(axis=1).mean() * difference.shape[1])
-        )
+        spread = max(totals.std(ddof=1), by_unit * np.sqrt(difference.var(axis=1).mean() * difference.shape[1]))
         # A constant error moves only the evidence, so it gets more room.
         return max(spread, abs(totals.mean()) / max(4, likelihood.unit_count / 25))
 

@@ -63,9 +63,7 @@ class Joint(Module):
         def of_group(blocks: Blocks, nodes: Array) -> Array:
             def of_block(index: Array) -> Array:
                 block, frame = self._framed(blocks, position, index)
-                value = (
-                    block.log_integrand(frame.place(nodes[index])) + block.log_constant() + frame.log_volume()
-                )
+                value = block.log_integrand(frame.place(nodes[index])) + block.log_constant() + frame.log_volume()
                 # The copies that fill a block get a standard normal, which changes nothing else.
                 filler = jax.scipy.stats.norm.logpdf(nodes[index]).sum(0)
                 return jnp.where(block.is_possible(), jnp.where(block.is_real, value, filler).sum(), -jnp.inf)
@@ -93,7 +91,5 @@ class Joint(Module):
         nodes, start = [], len(self.centre)
         for blocks in self.groups:
             (count, units), size = blocks.is_real.shape, len(self.parameters.families)
-            nodes.append(
-                coordinates[start : (start := start + count * size * units)].reshape(count, size, units)
-            )
+            nodes.append(coordinates[start : (start := start + count * size * units)].reshape(count, size, units))
         return nodes

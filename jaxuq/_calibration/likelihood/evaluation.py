@@ -107,12 +107,9 @@ class Likelihood:
     @property
     def seconds_per_node(self) -> float:
         cells = sum(
-            g.batch.rows[0].size * len(g.batch.measured) * n
-            for g, n in zip(self.groups, self._rounds, strict=True)
+            g.batch.rows[0].size * len(g.batch.measured) * n for g, n in zip(self.groups, self._rounds, strict=True)
         )
-        return (
-            _FORMULA_CELL * self._dearness * (cells + 10) + _SOLVE * self.has_loops * self.runs_per_prediction
-        )
+        return _FORMULA_CELL * self._dearness * (cells + 10) + _SOLVE * self.has_loops * self.runs_per_prediction
 
     def density(self) -> Marginal:
         return Marginal(self.problem.traceable, self.groups, self.rule)
@@ -130,36 +127,25 @@ class Likelihood:
     def details(self, positions: np.ndarray, shifts: Array = 0.0) -> Details:
         """Each unit's integral at each position. `shifts` move the start of the search for its peak."""
         rows = self._rows(positions, shifts)
-        per_group = [
-            self._launch(i, rows, np.arange(len(units) + 1), tuple)[1] for i, units in enumerate(self.units)
-        ]
+        per_group = [self._launch(i, rows, np.arange(len(units) + 1), tuple)[1] for i, units in enumerate(self.units)]
         scalars, centres, axes = np.split(self.by_unit(per_group, len(rows)), [3, 3 + self.size], axis=-1)
-        return Details(*np.moveaxis(scalars, -1, 0), centres, axes.reshape(*centres.shape, self.size))
+        log_value, misfit, lost_share = np.moveaxis(scalars, -1, 0)
+        return Details(log_value, misfit, lost_share, centres, axes.reshape(*centres.shape, self.size))
 
-    def draw_scores(
-        self, positions: np.ndarray, rng: np.random.Generator, *, roughly: bool = False
-    ) -> np.ndarray:
+    def draw_scores(self, positions: np.ndarray, rng: np.random.Generator, *, roughly: bool = False) -> np.ndarray:
         """For each position, a draw of every unit's scores: (position, unit, k)."""
         if not self.size:
             return np.zeros((len(positions), self.unit_count, 0))
-        if (
-            roughly and self.peaks == 1 and self.rule.count <= 5**self.size
-        ):  # the bells will do, and need no program
+        if roughly and self.peaks == 1 and self.rule.count <= 5**self.size:  # the bells will do, and need no program
             found = self.details(positions)
-            return found.centres + np.einsum(
-                "puj,puji->pui", rng.standard_normal(found.centres.shape), found.axes
-            )
+            return found.centres + np.einsum("puj,puji->pui", rng.standard_normal(found.centres.shape), found.axes)
         candidates = int(np.clip(self.rule.count, 12 * self.size**2, 512))
         counts = np.array([self.rule.iterations, candidates])
         per_group = []
         for group, (blocks, units) in enumerate(zip(self.groups, self.units, strict=True)):
             indices = np.tile(np.arange(len(units)), len(positions))
             uniforms = rng.random((len(indices), self.size + 1, units.shape[1]))
-            rows = (
-                np.repeat(self.problem.parameters.table(positions), len(units), axis=0),
-                indices,
-                uniforms,
-            )
+            rows = (np.repeat(self.problem.parameters.table(positions), len(units), axis=0), indices, uniforms)
             scores, predictions = map_rows(_draw, (self.problem.structure, blocks, counts), rows)
             self.count_runs(predictions.sum() * self._calls[group], 0)
             per_group.append(scores)
@@ -169,9 +155,7 @@ class Likelihood:
         """Each group's (position x block, ..., unit) array, joined as (position, unit, ...)."""
         joined = np.empty((count, self.unit_count, *per_group[0].shape[1:-1]))
         for values, units in zip(per_group, self.units, strict=True):
-            joined[:, units.ravel()] = np.moveaxis(values, -1, 1).reshape(
-                count, units.size, *joined.shape[2:]
-            )
+            joined[:, units.ravel()] = np.moveaxis(values, -1, 1).reshape(count, units.size, *joined.shape[2:])
         return joined
 
     def count_runs(self, runs: float, failures: float) -> None:
@@ -181,9 +165,7 @@ class Likelihood:
             self.problem.model.failed_runs += int(failures)
 
     def _rows(self, positions: np.ndarray, shifts: Array) -> np.ndarray:
-        return np.hstack(
-            [np.zeros((len(positions), self.size)) + shifts, self.problem.parameters.table(positions)]
-        )
+        return np.hstack([np.zeros((len(positions), self.size)) + shifts, self.problem.parameters.table(positions)])
 
     def _launch(self, group: int, rows: np.ndarray, edges: np.ndarray, pick: Any) -> Any:
         """Each of `rows` on each range of blocks between `edges`."""
@@ -252,9 +234,7 @@ def _integrate(shared: tuple[Parameters, Blocks, Rule], row: Array) -> tuple[Arr
 
 def _draw(shared: tuple[Parameters, Blocks, Array], row: tuple) -> tuple[Array, Array]:
     (parameters, blocks, (iterations, candidates)), (values, index, uniforms) = shared, row
-    return Block(parameters, blocks, parameters.from_row(values), index).draw(
-        iterations, candidates, uniforms
-    )
+    return Block(parameters, blocks, parameters.from_row(values), index).draw(iterations, candidates, uniforms)
 
 
 def _totals(result: tuple) -> tuple:

@@ -36,10 +36,7 @@ class Expansion(Module):
         local = transform(self.inverse_scale, position - self.centre)
         xp, variables = namespace(local), [local[..., i] for i in range(len(self.centre))]
         square = xp.maximum(sum(v * v for v in variables), 1.0)
-        shrink, coefficients = (
-            1 / xp.sqrt(square),
-            (self.coefficients[i] for i in range(len(self.coefficients))),
-        )
+        shrink, coefficients = (1 / xp.sqrt(square), (self.coefficients[i] for i in range(len(self.coefficients))))
         inside = _horner([v * shrink for v in variables], self.degree, coefficients)
         return inside - _depth(len(variables)) * (square - 1)
 
@@ -71,8 +68,8 @@ def expand(
 ) -> Expansion | None:
     """An expansion whose error has a posterior sd below `tolerance`, if an affordable degree gives one."""
     size = len(mode)
-    degrees = (8, 12) if size <= 2 else (4, 6, 8) if size <= 4 else (3, 4, 5)
-    degrees = tuple(degree for degree in degrees if math.comb(size + degree, size) <= _MAX_TERMS)
+    tried = (8, 12) if size <= 2 else (4, 6, 8) if size <= 4 else (3, 4, 5)
+    degrees = tuple(degree for degree in tried if math.comb(size + degree, size) <= _MAX_TERMS)
     if not degrees or (region := _region(evaluate, mode, scale, rng)) is None:
         return None
     centre, axes, top = region
@@ -84,15 +81,13 @@ def expand(
         spread = _at_radii(np.linspace(0.01, 1, fitted - len(points)) ** 0.8, size, rng)
         radii = np.sqrt(scipy.special.chdtri(size, (np.arange(_CHECK_POINTS) + 0.5) / _CHECK_POINTS))
         bell = mode + transform(scale, _at_radii(_CHECK_WIDTH * radii, size, rng))
-        fresh = np.vstack(
-            [spread, transform(inverse, bell - centre), _at_radii(np.ones(4 * size), size, rng)]
-        )
+        fresh = np.vstack([spread, transform(inverse, bell - centre), _at_radii(np.ones(4 * size), size, rng)])
         points = np.vstack([points, fresh])
         values = np.concatenate([values, evaluate(centre + transform(axes, fresh)) - top])
         if not np.isfinite(values).all() or values[-4 * size :].max() > 5 - _depth(size):
             return None
         powers, exponents = points[:, :, None] ** np.arange(degree + 1), np.array(_exponents(size, degree))
-        design = math.prod(powers[:, i, exponents[:, i]] for i in range(size))
+        design = np.prod([powers[:, i, exponents[:, i]] for i in range(size)], axis=0)
         weights = np.exp(np.maximum(values[:fitted], -30) / 4)
         weighted = design[:fitted] * weights[:, None]
         coefficients = np.linalg.solve(weighted.T @ weighted, weighted.T @ (values[:fitted] * weights))
@@ -107,16 +102,12 @@ def expand(
     return None
 
 
-def _region(
-    evaluate: Evaluate, mode: np.ndarray, scale: np.ndarray, rng: np.random.Generator
-) -> tuple | None:
+def _region(evaluate: Evaluate, mode: np.ndarray, scale: np.ndarray, rng: np.random.Generator) -> tuple | None:
     """The centre and axes of an ellipsoid around the level where the density is negligible, and the top."""
     size, depth = len(mode), _depth(len(mode))
     # Rays along the unknowns themselves as well as the bell's axes, since it is single unknowns that are skewed.
     along = np.linalg.inv(scale).T
-    rays = np.vstack(
-        [along / np.linalg.norm(along, axis=1)[:, None], _at_radii(np.ones(size + 1), size, rng)]
-    )
+    rays = np.vstack([along / np.linalg.norm(along, axis=1)[:, None], _at_radii(np.ones(size + 1), size, rng)])
     rays = np.vstack([rays, -rays]) * math.sqrt(2 * depth)
     for _ in range(4):
         top, *ends = evaluate(np.vstack([mode, mode + transform(scale, rays)]))

@@ -86,9 +86,7 @@ def find_peak(residuals: Callable[[Array], Array], start: Frame, iterations: Arr
 
     def iterate(state: _Climb) -> _Climb:
         trial, axes = state.scores + state.step, state.axes
-        values = jax.vmap(residuals)(
-            trial + _DIFFERENCE_STEP * jnp.concatenate([jnp.zeros_like(axes[:1]), axes])
-        )
+        values = jax.vmap(residuals)(trial + _DIFFERENCE_STEP * jnp.concatenate([jnp.zeros_like(axes[:1]), axes]))
         slopes = (values[1:] - values[0]) / _DIFFERENCE_STEP
         slopes = jnp.where(jnp.isfinite(slopes), slopes, 0.0)
         cost = (trial**2).sum(0) + (values[0] ** 2).sum(0)
@@ -102,9 +100,7 @@ def find_peak(residuals: Callable[[Array], Array], start: Frame, iterations: Arr
             jnp.where(better, trial, state.scores),
             jnp.where(better, axes, state.axes),
             jnp.where(better, cost, state.cost),
-            jnp.where(
-                better, step * state.radius / jnp.maximum(jnp.abs(step).max(0), state.radius), state.step / 4
-            ),
+            jnp.where(better, step * state.radius / jnp.maximum(jnp.abs(step).max(0), state.radius), state.step / 4),
             jnp.where(better, (pull**2).sum(0), jnp.inf),
             jnp.where(better, 3 * state.radius, jnp.maximum(jnp.abs(state.step).max(0) / 4, 1e-9)),
         )
@@ -116,9 +112,7 @@ def find_peak(residuals: Callable[[Array], Array], start: Frame, iterations: Arr
     far = jnp.full(units, jnp.inf)
     state = _Climb(jnp.asarray(0), *start, far, jnp.zeros((size, units)), far, jnp.full(units, 4.0))
     if isinstance(iterations, int):
-        state = (
-            jax.lax.fori_loop(0, iterations, lambda _, state: iterate(state), state) if iterations else state
-        )
+        state = jax.lax.fori_loop(0, iterations, lambda _, state: iterate(state), state) if iterations else state
     else:
         state = jax.lax.while_loop(unsettled, iterate, state)
     centre = state.scores + jnp.where(state.promise < jnp.inf, state.step, 0.0)

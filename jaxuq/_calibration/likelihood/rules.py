@@ -53,9 +53,7 @@ def stretched(dimension: int, level: int, iterations: int) -> Rule | None:
     # A tail runs along one direction, so the corners of the grid are left out.
     kept = (_product(dimension, grid, grid, 0).nodes ** 2).sum(axis=1) <= _END**2
     return (
-        Rule(rule.nodes[kept], rule.log_weights[kept], int(kept.sum()), iterations)
-        if kept.sum() <= MAX_NODES
-        else None
+        Rule(rule.nodes[kept], rule.log_weights[kept], int(kept.sum()), iterations) if kept.sum() <= MAX_NODES else None
     )
 
 

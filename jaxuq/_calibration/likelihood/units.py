@@ -49,18 +49,15 @@ class Block:
         self.values = values
         self.arguments = parameters.unit_map(self.values)
         self.noises = {s.column: s.noise(self.values, self.batch.extras) for s in parameters.sensors}
-        self.size, self.units, self.peaks = (
-            len(parameters.families),
-            len(self.is_real),
-            len(self.anchors.point),
-        )
+        self.size, self.units, self.peaks = (len(parameters.families), len(self.is_real), len(self.anchors.point))
 
     def outputs(self, scores: Array) -> dict[str, Array]:
         return self.batch.predict(self.function, self.arguments(scores))
 
     def fit(self, scores: Array) -> tuple[list[Array], Array]:
         """Each sensor's residuals, and the part of the log normaliser that depends on the outputs."""
-        residuals, log_stretch = [], 0.0
+        residuals: list[Array] = []
+        log_stretch: Array = 0.0
         for column, output in self.outputs(scores).items():
             noise, present = self.noises[column], self.batch.present[column]
             # An empty cell gets a harmless output first, so that no NaN leaks into a gradient.
@@ -79,18 +76,13 @@ class Block:
     def log_constant(self) -> Array:
         present, measured = self.batch.present, self.batch.measured
         cells = sum(
-            jnp.where(present[k], noise.log_constant(measured[k]), 0.0).sum(0)
-            for k, noise in self.noises.items()
+            jnp.where(present[k], noise.log_constant(measured[k]), 0.0).sum(0) for k, noise in self.noises.items()
         )
         return cells - self.size * LOG_ROOT_TWO_PI
 
     def is_possible(self) -> Array:
         """False where the position gives no population, as when `low` lies above `high`."""
-        return (
-            (jnp.diag(self.parameters.linearised(self.values)[1]) >= 0).all()
-            if self.size
-            else jnp.array(True)
-        )
+        return (jnp.diag(self.parameters.linearised(self.values)[1]) >= 0).all() if self.size else jnp.array(True)
 
     def peaks_of(self, iterations: Array, shift: Array = 0.0) -> Peak:
         """Each peak, along a new first axis, climbed from its anchor moved by `shift`."""

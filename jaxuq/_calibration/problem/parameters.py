@@ -102,9 +102,7 @@ class Parameters(Module):
         Such code then holds no prior, which makes it smaller and lets it serve any.
         """
         values = self.values(positions)
-        return np.stack(
-            np.broadcast_arrays(*(values[name] for name in (*self.names, *sorted(self.known)))), axis=1
-        )
+        return np.stack(np.broadcast_arrays(*(values[name] for name in (*self.names, *sorted(self.known)))), axis=1)
 
     def from_row(self, row: Array) -> Values:
         return {name: row[i] for i, name in enumerate((*self.names, *sorted(self.known)))}
@@ -118,9 +116,7 @@ class Parameters(Module):
         values = self.values(positions)
         factor = self.factor(values)
         for (i, first), (j, second) in itertools.combinations(enumerate(self.correlated), 2):
-            values[correlation_name(first, second)] = sum(
-                a * b for a, b in zip(factor[i], factor[j], strict=True)
-            )
+            values[correlation_name(first, second)] = sum(a * b for a, b in zip(factor[i], factor[j], strict=True))
         return np.stack([values[name] for name in self.names], axis=-1)
 
     def factor(self, values: Values) -> list[list[Array]]:
@@ -140,11 +136,7 @@ class Parameters(Module):
         def arguments(scores: Array) -> Values:
             result = {name: values[name] for name in self.shared}
             for i, (name, population) in enumerate(zip(self.varying, populations, strict=True)):
-                mixed = (
-                    sum(factor[i][j] * scores[j] for j in range(i + 1))
-                    if name in self.correlated
-                    else scores[i]
-                )
+                mixed = sum(factor[i][j] * scores[j] for j in range(i + 1)) if name in self.correlated else scores[i]
                 result[name] = population.from_normal(mixed)
             return result
 
@@ -158,9 +150,7 @@ class Parameters(Module):
 
     def for_tracing(self) -> "Parameters":
         """These parameters with every number as an array, so that compiled code serves other priors too."""
-        example = {
-            name: np.asarray(value, float) for name, value in self.values(np.zeros(len(self.names))).items()
-        }
+        example = {name: np.asarray(value, float) for name, value in self.values(np.zeros(len(self.names))).items()}
 
         def traced(family: Family) -> Family:
             build = Traced(lambda own: family.build(own).for_tracing(), family.own(example))

@@ -28,9 +28,7 @@ class Population:
             signature.bind_partial(**parameters)
         except TypeError:
             name = next(name for name in parameters if name not in signature.parameters)
-            raise InputError(
-                f"Population: no parameter {name!r}. {suggest(name, signature.parameters)}"
-            ) from None
+            raise InputError(f"Population: no parameter {name!r}. {suggest(name, signature.parameters)}") from None
         try:
             signature.bind(**parameters)
         except TypeError as error:

@@ -53,9 +53,7 @@ class Problem:
         return parameters.unit_map(parameters.values(positions))(scores)
 
 
-def possible_positions(
-    parameters: Parameters, count: int, rng: np.random.Generator, reach: float = 1.0
-) -> np.ndarray:
+def possible_positions(parameters: Parameters, count: int, rng: np.random.Generator, reach: float = 1.0) -> np.ndarray:
     """Draws from the priors, less those that give no population, as when `low` falls above `high`."""
 
     def possible(positions: np.ndarray) -> np.ndarray:
@@ -88,9 +86,7 @@ def state_problem(
             raise InputError(f"{name} must be a dict with at least one entry, such as {{'name': {example}}}.")
     model = Model(function, list(noise))
     model.check_names([*priors, *model.required], "")
-    parameters = _parameters(
-        priors, noise, [correlated] if isinstance(correlated, str) else list(correlated or ())
-    )
+    parameters = _parameters(priors, noise, [correlated] if isinstance(correlated, str) else list(correlated or ()))
     observations = read_observations(
         data,
         outputs=list(noise),
@@ -116,9 +112,7 @@ def _parameters(priors: Mapping[str, Any], noise: Mapping[str, Any], correlated:
             stated[name] = _scalar(as_distribution(prior, f"The prior of {name!r}"), name)
     for name in correlated:
         if name not in populations:
-            raise InputError(
-                f"correlated names {name!r}, which is no Population. {suggest(name, populations)}"
-            )
+            raise InputError(f"correlated names {name!r}, which is no Population. {suggest(name, populations)}")
     if correlated and len(set(correlated)) < max(len(correlated), 2):
         raise InputError("correlated must list two or more different populations.")
     for (i, first), (_, second) in itertools.combinations(enumerate(correlated), 2):
@@ -155,9 +149,7 @@ def _family(argument: str, population: Population) -> tuple[Family, dict[str, An
     try:
         low, high = build(middle).support
     except InputError as error:
-        raise InputError(
-            f"The population of {argument!r} is impossible at the middle of its priors. {error}"
-        ) from None
+        raise InputError(f"The population of {argument!r} is impossible at the middle of its priors. {error}") from None
     for field, prior in own.items():
         if is_distribution(prior) and _must_be_positive(lambda value, f=field: build({**middle, f: value})):  # type: ignore[misc]
             own[field] = _positive(prior, f"{argument}.{field}")
@@ -194,9 +186,7 @@ def _number_or_prior(value: Any, name: str) -> Any:
 
 def _scalar(prior: AbstractDistribution, name: str) -> AbstractDistribution:
     if np.ndim(prior.from_normal(0.0)):
-        raise InputError(
-            f"The prior of {name!r} has arrays as parameters. Give each unknown an argument of its own."
-        )
+        raise InputError(f"The prior of {name!r} has arrays as parameters. Give each unknown an argument of its own.")
     return prior
 
 
@@ -217,9 +207,7 @@ def _check_measurements(observations: Observations, parameters: Parameters) -> N
     for sensor in parameters.sensors:
         measured = observations.measured[sensor.column]
         columns = (
-            {sensor.sd_column: ("it holds sds", observations.extras[sensor.sd_column])}
-            if sensor.sd_column
-            else {}
+            {sensor.sd_column: ("it holds sds", observations.extras[sensor.sd_column])} if sensor.sd_column else {}
         )
         if sensor.kind is LogNoise:
             columns[sensor.column] = ("it has LogNoise", measured)

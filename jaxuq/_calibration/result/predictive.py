@@ -17,7 +17,7 @@ if TYPE_CHECKING:
     import pandas as pd
 
 MAX_PREDICTED_VALUES = 10**8
-_NOISE_KINDS = {kind.__name__: kind for kind in noise_models.AbstractNoise.__subclasses__()}
+_NOISE_KINDS: dict[str, Any] = {kind.__name__: kind for kind in noise_models.AbstractNoise.__subclasses__()}
 _STATISTICS = {"mean": np.nanmean, "sd": np.nanstd, "min": np.nanmin, "max": np.nanmax}
 
 
@@ -47,13 +47,9 @@ def read_conditions(conditions: Any, model: Model, unknown: list[str], columns: 
         except (TypeError, ValueError):
             shape = (0,)
         if len(shape) > 1 or shape == (0,):
-            raise InputError(
-                "Each condition must be a number or a list of numbers, and the lists of one length."
-            )
+            raise InputError("Each condition must be a number or a list of numbers, and the lists of one length.")
     else:
-        table = read_table(
-            conditions, model.arguments, {k: v for k, v in columns.items() if k in model.arguments}
-        )
+        table = read_table(conditions, model.arguments, {k: v for k, v in columns.items() if k in model.arguments})
         given = {name: table.numbers(header) for name in model.arguments if (header := table.find(name))}
     for name, values in given.items():
         if name in unknown:
@@ -79,15 +75,14 @@ def run_predictions(model: Model, arguments: Arrays, conditions: Arrays, over: s
             k: np.tile(v, draws) for k, v in columns.items()
         }
         return Prediction({k: v.reshape(draws, *shape, *v.shape[1:]) for k, v in model.run(points).items()})
-    time, outputs = columns.pop(str(over)), {}
+    time = columns.pop(str(over))
+    outputs: Arrays = {}
     series = np.unique(np.column_stack([0 * time, *columns.values()]), axis=0, return_inverse=True)[1].ravel()
     for index in range(series.max() + 1):
         rows = np.flatnonzero(series == index)
         rows = rows[np.argsort(time[rows], kind="stable")]
         fixed = {name: np.full(draws, values[rows[0]]) for name, values in columns.items()}
-        for name, values in model.run(
-            arguments | fixed | {str(over): np.tile(time[rows], (draws, 1))}
-        ).items():
+        for name, values in model.run(arguments | fixed | {str(over): np.tile(time[rows], (draws, 1))}).items():
             outputs.setdefault(name, np.empty((draws, count)))[:, rows] = values.reshape(draws, -1)
     return Prediction({name: values.reshape(draws, *shape) for name, values in outputs.items()})
 
@@ -96,9 +91,7 @@ def add_noise(prediction: Prediction, sensors: list[list], values: Arrays, rng: 
     """Turn the measured outputs into measurements. `sensors` is as stored: column, kind, column of sds."""
     for column, kind, sd_column in sensors:
         if sd_column or kind not in _NOISE_KINDS:
-            raise InputError(
-                f"The noise of {column!r} was given row by row, so a new measurement's is not known."
-            )
+            raise InputError(f"The noise of {column!r} was given row by row, so a new measurement's is not known.")
         outputs = prediction[column]
         aligned = {name: value.reshape(-1, *[1] * (outputs.ndim - 1)) for name, value in values.items()}
         prediction[column] = Sensor(column, _NOISE_KINDS[kind], None).noise(aligned, {}).measure(outputs, rng)
@@ -134,15 +127,11 @@ def fleets(samples: Samples, shared: list[str], count: int, size: int) -> Arrays
     rng, arguments = np.random.default_rng(0), []
     for draw in np.arange(count) * len(samples.fleets["factor"]) // count:
         # One unit in each slice of each score, which counts a tail far better than plain draws do.
-        levels = (
-            rng.permuted(np.tile(np.arange(size), (dimension, 1)), axis=1) + rng.random((dimension, size))
-        ) / size
+        levels = (rng.permuted(np.tile(np.arange(size), (dimension, 1)), axis=1) + rng.random((dimension, size))) / size
         scores = samples.fleets["factor"][draw] @ scipy.special.ndtri(levels)
         pairs = zip(samples.quantiles.items(), scores, strict=True)
         own = {name: np.interp(score, QUANTILE_SCORES, table[draw]) for (name, table), score in pairs}
-        arguments.append(
-            own | {name: np.full(size, samples.fleets[f"shared.{name}"][draw]) for name in shared}
-        )
+        arguments.append(own | {name: np.full(size, samples.fleets[f"shared.{name}"][draw]) for name in shared})
     return {name: np.concatenate([fleet[name] for fleet in arguments]) for name in arguments[0]}
 
 

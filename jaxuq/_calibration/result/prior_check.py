@@ -36,6 +36,4 @@ def check_priors(
     problem = state_problem(model, data, priors, noise, correlated, columns=columns, unit=unit, over=over)
     rng = np.random.default_rng(seed)
     positions = possible_positions(problem.parameters, whole_number("draws", draws), rng)
-    return compare(
-        problem.observations.measured, *replicate(true_likelihood(problem, math.inf), positions, rng)
-    )
+    return compare(problem.observations.measured, *replicate(true_likelihood(problem, math.inf), positions, rng))

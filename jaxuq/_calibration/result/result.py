@@ -103,9 +103,7 @@ class CalibrationResult(Posterior):
             return scipy.special.ndtr(np.array(scores) * [1, -1]).sum(axis=1)
         outputs = self._run(predictive.fleets(self._samples, self.facts["shared"], 200, 4096), conditions)
         if name not in outputs:
-            raise InputError(
-                f"{name!r} is no population or output. {suggest(name, [*self._samples.units, *outputs])}"
-            )
+            raise InputError(f"{name!r} is no population or output. {suggest(name, [*self._samples.units, *outputs])}")
         if outputs[name].size != 200 * 4096:
             raise InputError(f"{name!r} has several values at these conditions. Give one set of conditions.")
         return ((outputs[name] < low) | (outputs[name] > high)).reshape(200, -1).mean(axis=1)
@@ -129,13 +127,9 @@ class CalibrationResult(Posterior):
             values = samples.values | {name: own[:, index] for name, own in samples.units.items()}
             fixed = predictive.constant_conditions(samples, index, self._model(), self.facts["over"])
         values = {name: v[np.arange(count) * len(v) // count] for name, v in values.items()}
-        prediction = self._run(
-            {k: values[k] for k in (*self.facts["shared"], *samples.units)}, conditions, fixed
-        )
+        prediction = self._run({k: values[k] for k in (*self.facts["shared"], *samples.units)}, conditions, fixed)
         if noise:
-            predictive.add_noise(
-                prediction, self.facts["sensors"], values, np.random.default_rng(self.facts["seed"])
-            )
+            predictive.add_noise(prediction, self.facts["sensors"], values, np.random.default_rng(self.facts["seed"]))
         return prediction
 
     def predictive_check(self) -> "pd.DataFrame":
@@ -148,9 +142,7 @@ class CalibrationResult(Posterior):
 
     def _model(self) -> Model:
         if self.model is None:
-            raise InputError(
-                "A stored result holds no code. Give it its model first: posterior.model = your_model."
-            )
+            raise InputError("A stored result holds no code. Give it its model first: posterior.model = your_model.")
         return Model(self.model)
 
     def _run(self, arguments: Arrays, conditions: Any, fixed: Arrays | None = None) -> Prediction:
@@ -187,15 +179,9 @@ class CalibrationResult(Posterior):
             "Traces": figures.traces(shown),
         }
         if samples.units:
-            drawn["Populations and units"] = figures.populations(
-                QUANTILE_SCORES, samples.quantiles, samples.units
-            )
-        observed = {
-            name: values[samples.rows["replicated"]] for name, values in samples.observed_data.items()
-        }
-        others = [
-            name for name in observed if name not in {c for s in self.facts["sensors"] for c in (s[0], s[2])}
-        ]
+            drawn["Populations and units"] = figures.populations(QUANTILE_SCORES, samples.quantiles, samples.units)
+        observed = {name: values[samples.rows["replicated"]] for name, values in samples.observed_data.items()}
+        others = [name for name in observed if name not in {c for s in self.facts["sensors"] for c in (s[0], s[2])}]
         along = self.facts["over"] or predictive.most_telling(observed, others, samples.replicates)
         drawn["The model against the data"] = figures.against_data(observed, samples.replicates, along)
         return drawn

@@ -40,9 +40,7 @@ def draw_samples(survey: Survey, run: Run, seed: int) -> Samples:
     parameters, observations = likelihood.problem.parameters, likelihood.problem.observations
     positions = run.positions.reshape(-1, run.positions.shape[-1])
     is_dear = likelihood.has_loops
-    count = (
-        100 if is_dear else int(np.clip(1e6 / (likelihood.unit_count * max(likelihood.size, 1)), 100, 4000))
-    )
+    count = 100 if is_dear else int(np.clip(1e6 / (likelihood.unit_count * max(likelihood.size, 1)), 100, 4000))
     if run.snapshots:
         at_units, scores = _joint_scores(survey, np.concatenate(run.snapshots)[-2 * count :])
     else:
@@ -65,8 +63,7 @@ def draw_samples(survey: Survey, run: Run, seed: int) -> Samples:
         units={name: own[name] for name in parameters.varying},
         new_units={name: np.broadcast_to(value, 20_000) for name, value in new_units.items()},
         quantiles={
-            f.argument: f.at(tabulated).from_normal(QUANTILE_SCORES) + np.zeros((1000, 1))
-            for f in parameters.families
+            f.argument: f.at(tabulated).from_normal(QUANTILE_SCORES) + np.zeros((1000, 1)) for f in parameters.families
         },
         fleets={"factor": factor, **{f"shared.{name}": tabulated[name][:, 0] for name in parameters.shared}},
         replicates=replicates,
@@ -77,12 +74,7 @@ def _prior_quantiles(survey: Survey) -> Arrays:
     parameters = survey.likelihood.problem.parameters
     # Every correlation has the same prior as those of the first population, which are not partial ones.
     first = next(
-        (
-            p
-            for name, p in zip(parameters.names, parameters.priors, strict=True)
-            if name.endswith(".correlation")
-        ),
-        None,
+        (p for name, p in zip(parameters.names, parameters.priors, strict=True) if name.endswith(".correlation")), None
     )
     priors = {
         k: first if k.endswith(".correlation") and first else p
@@ -98,15 +90,12 @@ def _evenly(positions: np.ndarray, count: int) -> np.ndarray:
 def _joint_scores(survey: Survey, coordinates: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     joint = joint_density(survey)
     per_group = [
-        scores.reshape(-1, *scores.shape[2:])
-        for scores in map_rows(Joint.scores, joint, coordinates, steps=8)
+        scores.reshape(-1, *scores.shape[2:]) for scores in map_rows(Joint.scores, joint, coordinates, steps=8)
     ]
     return joint.shared(coordinates), survey.likelihood.by_unit(per_group, len(coordinates))
 
 
-def replicate(
-    likelihood: Likelihood, positions: np.ndarray, rng: np.random.Generator
-) -> tuple[np.ndarray, Arrays]:
+def replicate(likelihood: Likelihood, positions: np.ndarray, rng: np.random.Generator) -> tuple[np.ndarray, Arrays]:
     """Some rows of the data, or all if they are few, and a simulated (position, row) array of each column."""
     problem, all_rows, columns = likelihood.problem, [], []
     values = problem.parameters.values(positions[:, None])

@@ -10,19 +10,11 @@ from ..._data.batches import check_outputs, make_batches, trace_for
 from ..._runtime.errors import InputError
 from ..._samplers.options import Options
 from ..._surrogates.base import AbstractMethod, AbstractScatteredMethod, AbstractSurrogate
-from ..exploration import Survey, complete, find_modes, pilot, propose
+from ..exploration import Survey, complete, find_modes, propose, settle
 from ..likelihood.evaluation import Likelihood
 from ..problem.statement import Problem
 from .cloud import MAX_SHIFT, Cloud, check, doubt_of, draw_cloud, spread_out, widened
-from .refinement import (
-    check_points,
-    described,
-    is_settled,
-    polynomial_survey,
-    shift_of,
-    spline_survey,
-    uniform_inputs,
-)
+from .refinement import check_points, described, is_settled, polynomial_survey, shift_of, spline_survey, uniform_inputs
 from .view import View
 
 AUTOMATIC = "auto"
@@ -44,11 +36,7 @@ def survey_problem(
     problem: Problem, surrogate: Any, max_runs: float, options: Options, *, only_screens: bool
 ) -> Survey:
     """The posterior, roughly, on whatever will stand for the model. `max_runs` is infinite if none was given."""
-    if not (
-        surrogate is None
-        or surrogate is AUTOMATIC
-        or isinstance(surrogate, AbstractMethod | AbstractSurrogate)
-    ):
+    if not (surrogate is None or surrogate is AUTOMATIC or isinstance(surrogate, AbstractMethod | AbstractSurrogate)):
         raise InputError(
             "surrogate must be a method such as uq.Projection(order=3), a fitted surrogate, or None for the true "
             f"model, not {surrogate!r}."
@@ -59,22 +47,19 @@ def survey_problem(
 
     def on_true_model() -> Survey:
         assert true is not None
-        survey = complete(find_modes(true, rng), options, rng)
-        return pilot(survey, options, rng) if true.size else survey
+        return complete(find_modes(true, rng), options, rng)
 
-    if true and (
-        surrogate is None or (surrogate is AUTOMATIC and is_cheap and not (true.has_loops and true.size))
-    ):
+    if true and (surrogate is None or (surrogate is AUTOMATIC and is_cheap and not (true.has_loops and true.size))):
         return on_true_model()
-    is_fitted = isinstance(surrogate, AbstractSurrogate)
-    view = View(problem, rng, max_runs, list(surrogate.inputs) if is_fitted else None)
+    fitted = surrogate if isinstance(surrogate, AbstractSurrogate) else None
+    view = View(problem, rng, max_runs, list(fitted.inputs) if fitted else None)
     if true and surrogate is AUTOMATIC and is_cheap:
         return polynomial_survey(view, true, options, rng)
     if max_runs == math.inf:
         view.max_runs = model.runs + max(DEFAULT_MAX_RUNS, _RUNS_PER_CASE * len(view.cases))
-    if is_fitted:
-        _require_same_problem(view, surrogate)
-    if is_fitted and not only_screens and (survey := _on_fitted(view, surrogate, options, rng)):
+    if fitted:
+        _require_same_problem(view, fitted)
+    if fitted and not only_screens and (survey := _on_fitted(view, fitted, options, rng)):
         return survey
     if only_screens:
         options = dataclasses.replace(options, ess=None, draws=500, check=False)
@@ -89,14 +74,12 @@ def survey_problem(
     return _against_reference(view, surrogate, reference, options, rng)
 
 
-def _on_fitted(
-    view: View, surrogate: AbstractSurrogate, options: Options, rng: np.random.Generator
-) -> Survey | None:
+def _on_fitted(view: View, surrogate: AbstractSurrogate, options: Options, rng: np.random.Generator) -> Survey | None:
     """The survey on the user's surrogate if a quick check settles the matter, for better or worse."""
     far = np.array([-8.0, 8.0])
     region = view.coordinates({name: surrogate.inputs[name].from_normal(far) for name in view.inputs})
     stand_in = view.stand_in(surrogate, widened(region, 0.5), physical=True)
-    survey = pilot(complete(find_modes(view.likelihood(stand_in), rng), options, rng), options, rng)
+    survey = settle(find_modes(view.likelihood(stand_in), rng), options, rng)
     if not options.check:
         return described(survey, "the given surrogate", None)
     cloud = draw_cloud(view, survey.likelihood, survey.guess.draws, rng)
@@ -142,9 +125,7 @@ def _outside_its_region(view: View, surrogate: AbstractSurrogate, cloud: Cloud) 
     return ""
 
 
-def _against_reference(
-    view: View, given: Any, reference: Survey, options: Options, rng: np.random.Generator
-) -> Survey:
+def _against_reference(view: View, given: Any, reference: Survey, options: Options, rng: np.random.Generator) -> Survey:
     """The survey on the user's surrogate or method, judged by how far its posterior is from a checked one."""
     cloud, is_fitted = (
         draw_cloud(view, reference.likelihood, reference.guess.draws, rng),
@@ -163,13 +144,9 @@ def _against_reference(
         chosen = spread_out(cloud.x, view.tried, check_points(view), doubt_of(surrogate, view, cloud.x))
         view.run(view.named(cloud.x[chosen]), allow_failures=True)
         near = np.all((view.x >= stand_in.low) & (view.x <= stand_in.high), axis=1)
-        surrogate = given.fit_runs(
-            inputs, view.named(view.x[near]), {k: v[near] for k, v in view.outputs.items()}
-        )
+        surrogate = given.fit_runs(inputs, view.named(view.x[near]), {k: v[near] for k, v in view.outputs.items()})
     survey = described(
-        dataclasses.replace(reference, likelihood=likelihood, trouble=""),
-        name,
-        shift if options.check else None,
+        dataclasses.replace(reference, likelihood=likelihood, trouble=""), name, shift if options.check else None
     )
     trouble = _outside_its_region(view, given, cloud) if is_fitted else ""
     if shift > MAX_SHIFT:
@@ -186,9 +163,7 @@ def _against_reference(
 
 def _shift(reference: Survey, likelihood: Likelihood) -> float:
     """How far, in sds, the reference's means and sds move when its draws are reweighted to `likelihood`."""
-    draws = reference.guess.draws[
-        : int(np.clip(0.2 / (likelihood.seconds_per_node * likelihood.rule.runs), 48, 512))
-    ]
+    draws = reference.guess.draws[: int(np.clip(0.2 / (likelihood.seconds_per_node * likelihood.rule.runs), 48, 512))]
     change = likelihood(draws) - reference.likelihood(draws)
     weights = np.nan_to_num(np.exp(change - np.nanmax(change, initial=-np.inf)))
     if weights.sum() ** 2 < 0.3 * len(draws) * (weights @ weights) or not weights.any():

@@ -36,12 +36,8 @@ class Cloud:
         """The extent, widened by this share of itself where the values allow it."""
         parameters = view.problem.parameters
         limits = {name: (values.min(), values.max()) for name, values in view.continuous.items()}
-        limits |= {
-            name: parameters.priors[parameters.names.index(name)].support for name in parameters.shared
-        }
-        limits |= {
-            f.argument: f.at(parameters.values(self.positions[0])).support for f in parameters.families
-        }
+        limits |= {name: parameters.priors[parameters.names.index(name)].support for name in parameters.shared}
+        limits |= {f.argument: f.at(parameters.values(self.positions[0])).support for f in parameters.families}
         low, high = view.coordinates({name: np.array(ends, float) for name, ends in limits.items()})
         wide = widened(self.extent, margin)
         return np.stack([np.clip(low, wide[0], self.extent[0]), np.clip(high, self.extent[1], wide[1])])
@@ -79,9 +75,7 @@ def _coordinates(view: View, positions: np.ndarray, scores: np.ndarray, rows: np
     return view.coordinates(arguments | {name: values[rows] for name, values in view.continuous.items()})
 
 
-def spread_out(
-    candidates: np.ndarray, taken: np.ndarray, count: int, doubt: np.ndarray | float = 1.0
-) -> np.ndarray:
+def spread_out(candidates: np.ndarray, taken: np.ndarray, count: int, doubt: np.ndarray | float = 1.0) -> np.ndarray:
     """The rows of `candidates` that lie furthest from `taken` and each other; every other one by `doubt` too."""
     whitening = whitening_of(candidates)
     points = candidates @ whitening.T
@@ -98,9 +92,7 @@ def doubt_of(surrogate: Any, view: View, x: np.ndarray) -> np.ndarray | float:
     if not hasattr(surrogate, "sd"):
         return 1.0
     sds = surrogate.sd(**view.named(x))
-    return 1e-100 + sum(
-        v.reshape(len(x), -1).mean(axis=1) / (view.outputs[k].std() + 1e-300) for k, v in sds.items()
-    )
+    return 1e-100 + sum(v.reshape(len(x), -1).mean(axis=1) / (view.outputs[k].std() + 1e-300) for k, v in sds.items())
 
 
 @dataclass
@@ -127,21 +119,15 @@ def check(view: View, stand_in: StandIn, cloud: Cloud, count: int) -> Verdict:
     true = view.run(view.named(cloud.x[chosen]), allow_failures=True)
     size = cloud.scores.shape[1]
     steps = _SLOPE_STEP * np.vstack([np.zeros(size), np.eye(size)])
-    nearby = [
-        _coordinates(view, cloud.positions[chosen], cloud.scores[chosen] + s, cloud.rows[chosen])
-        for s in steps
-    ]
+    nearby = [_coordinates(view, cloud.positions[chosen], cloud.scores[chosen] + s, cloud.rows[chosen]) for s in steps]
     inside = np.clip(as_given(np.vstack(nearby)), stand_in.low, stand_in.high)
     cheap = {
-        k: v.reshape(size + 1, len(chosen), -1)
-        for k, v in stand_in.surrogate.predict_rows(view.named(inside)).items()
+        k: v.reshape(size + 1, len(chosen), -1) for k, v in stand_in.surrogate.predict_rows(view.named(inside)).items()
     }
     parameters = view.problem.parameters
     values = map(parameters.from_row, parameters.table(cloud.positions[chosen]))
     vectors = ({k: np.vstack([true[k][i], cheap[k][:, i]]) for k in true} for i in range(len(chosen)))
-    squares = np.array(
-        [_squared_error(view, *each) for each in zip(cloud.rows[chosen], values, vectors, strict=True)]
-    )
+    squares = np.array([_squared_error(view, *each) for each in zip(cloud.rows[chosen], values, vectors, strict=True)])
     whitening, given = whitening_of(cloud.x), as_given(cloud.x)
     shares = nearest_shares(cloud.x @ whitening.T, cloud.x[chosen] @ whitening.T)
     worked = np.isfinite(np.hstack(list(true.values()))).all(axis=1)
@@ -151,18 +137,14 @@ def check(view: View, stand_in: StandIn, cloud: Cloud, count: int) -> Verdict:
     return Verdict(math.sqrt(moving * (2 if size else 1)), math.sqrt(plain), shares[~worked].sum(), outside)
 
 
-def _squared_error(
-    view: View, row: int, values: Values, vectors: dict[str, np.ndarray]
-) -> tuple[float, float]:
+def _squared_error(view: View, row: int, values: Values, vectors: dict[str, np.ndarray]) -> tuple[float, float]:
     """The squared shift if the whole data set had this draw's error, and the mean squared error of a cell.
 
     `vectors` holds the true outputs, the surrogate's, and the surrogate's after a step along each score.
     """
     observations, parameters = view.problem.observations, view.problem.parameters
     start, end = np.searchsorted(observations.unit, observations.unit[row] + np.arange(2))
-    rows = (
-        np.arange(start, end) if parameters.families or view.continuous else np.arange(len(observations.unit))
-    )
+    rows = np.arange(start, end) if parameters.families or view.continuous else np.arange(len(observations.unit))
     is_whole = all(np.ptp(values[rows]) == 0 for values in view.continuous.values())
     rows = rows if is_whole else np.array([row])
     parts = []

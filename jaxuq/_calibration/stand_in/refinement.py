@@ -3,6 +3,7 @@
 import dataclasses
 import math
 import types
+from typing import Any
 
 import numpy as np
 
@@ -13,7 +14,7 @@ from ..._samplers.options import Options
 from ..._surrogates.base import AbstractSurrogate, Inputs
 from ..._surrogates.chaos.projection import Projection
 from ..._surrogates.spline import Spline, fit_spline
-from ..exploration import Survey, complete, find_modes, no_start, pilot
+from ..exploration import Survey, complete, find_modes, no_start, settle
 from ..likelihood.evaluation import Likelihood, OutOfRuns
 from .cloud import MAX_SHIFT, Cloud, Verdict, check, draw_cloud, spread_out, widened
 from .view import StandIn, View
@@ -58,8 +59,10 @@ def polynomial_survey(view: View, true: Likelihood, options: Options, rng: np.ra
     """
     order = _POLYNOMIAL_ORDERS.get(len(view.inputs)) if len(view.cases) <= _MAX_POLYNOMIAL_CASES else None
     rough = None
-    with meanwhile(lambda: order and _compile_on_blank(view, order)):
-        chaos = _project(view, order, view.prior_box) if order else None
+    if order is None:
+        return settle(find_modes(true, rng), options, rng)
+    with meanwhile(lambda: _compile_on_blank(view, order)):
+        chaos = _project(view, order, view.prior_box)
     if chaos and _is_roughly_right(view, chaos, rng):
         stand_in = view.stand_in(chaos, widened(view.prior_box, _MARGIN))
         if not (rough := find_modes(view.likelihood(stand_in), rng)).fit.is_gross:
@@ -76,7 +79,7 @@ def polynomial_survey(view: View, true: Likelihood, options: Options, rng: np.ra
     on_true_model = None
     if rough is None:
         rough = on_true_model = find_modes(true, rng)
-    if order and not rough.fit.is_gross:
+    if not rough.fit.is_gross:
         box = draw_cloud(view, rough.likelihood, rough.guess.draws, rng).box(view, 0.1)
         for raised in (order, order + 3):
             if not (chaos := _project(view, raised, box)):
@@ -86,12 +89,12 @@ def polynomial_survey(view: View, true: Likelihood, options: Options, rng: np.ra
             local, verdict = _completed_and_checked(view, stand_in, local, options, rng)
             if is_settled(local, verdict) and not local.trouble:
                 return described(local, f"polynomial chaos of order {raised}", shift_of(local, verdict))
-    return pilot(complete(on_true_model or find_modes(true, rng), options, rng), options, rng)
+    return settle(on_true_model or find_modes(true, rng), options, rng)
 
 
-def _project(view: View, order: int, box: np.ndarray) -> AbstractSurrogate | None:
+def _project(view: Any, order: int, box: np.ndarray) -> AbstractSurrogate | None:
     try:
-        return Projection(order).fit(view, uniform_inputs(view, box), 0)  # type: ignore[arg-type]
+        return Projection(order).fit(view, uniform_inputs(view, box), 0)
     except ModelError:
         return None
 
@@ -103,24 +106,19 @@ def _compile_on_blank(view: View, order: int) -> None:
         shape = (len(points[view.inputs[0]]), view.slot_count)
         return {name: np.zeros(shape) for name in view.problem.observations.measured}
 
-    blank = Projection(order).fit(
-        types.SimpleNamespace(run=zeros, runs=0), uniform_inputs(view, view.prior_box), 0
-    )  # type: ignore[arg-type]
-    view.likelihood(view.stand_in(blank, view.prior_box)).subset()(
-        np.zeros((1, len(view.problem.parameters.names)))
-    )
+    model: Any = types.SimpleNamespace(run=zeros, runs=0)
+    blank = Projection(order).fit(model, uniform_inputs(view, view.prior_box), 0)
+    view.likelihood(view.stand_in(blank, view.prior_box)).subset()(np.zeros((1, len(view.problem.parameters.names))))
 
 
 def _completed_and_checked(
     view: View, stand_in: StandIn, rough: Survey, options: Options, rng: np.random.Generator
 ) -> tuple[Survey, Verdict]:
-    if (
-        rough.likelihood.unit_count > _LARGE_FLEET
-    ):  # completing is then too dear to spend on a surrogate that will fail
+    if rough.likelihood.unit_count > _LARGE_FLEET:  # completing is then too dear to spend on a surrogate that will fail
         verdict = check(view, stand_in, _cloud_of(view, rough, rng), _CHEAP_CHECK_POINTS)
         if not is_settled(rough, verdict):
             return rough, verdict
-    survey = pilot(complete(rough, options, rng), options, rng)
+    survey = settle(rough, options, rng)
     return survey, check(view, stand_in, _cloud_of(view, survey, rng), _CHEAP_CHECK_POINTS)
 
 
@@ -129,7 +127,7 @@ def _cloud_of(view: View, survey: Survey, rng: np.random.Generator) -> Cloud:
 
 
 def _is_roughly_right(view: View, chaos: AbstractSurrogate, rng: np.random.Generator) -> bool:
-    points = view.named(rng.uniform(*view.prior_box, (8 * len(view.inputs), len(view.inputs))))
+    points = view.named(view.within_priors(8 * len(view.inputs), rng))
     true, cheap = view.run(points, allow_failures=True), chaos.predict_rows(points)
     return all(np.abs(cheap[k] - v).max() <= _ROUGHLY_RIGHT * v.std(axis=0).max() for k, v in true.items())
 
@@ -161,28 +159,24 @@ def spline_survey(view: View, options: Options, rng: np.random.Generator) -> Sur
                 continue
             if not _rivals_stay_beaten(view, stand_in, survey, rng):
                 continue
-            survey = pilot(complete(survey, options, rng), options, rng)
+            survey = settle(survey, options, rng)
             rough_cloud, cloud = cloud, _cloud_of(view, survey, rng)
             if (not is_thorough and rough_cloud.covers(cloud)) or passes(stand_in, survey, cloud):
-                return described(survey, "spline", verdict and shift_of(survey, verdict))
+                return described(survey, "spline", shift_of(survey, verdict) if verdict else None)
             is_thorough = True
             while not passes(_spline_stand_in(view, cloud), survey, cloud):
                 pass
         except OutOfRuns:
             survey = survey if options.check else complete(survey, options, rng)
-            return dataclasses.replace(
-                described(survey, "spline", None), trouble=_gave_up(view, survey, verdict)
-            )
+            return dataclasses.replace(described(survey, "spline", None), trouble=_gave_up(view, survey, verdict))
 
 
 def _spline_stand_in(view: View, focus: Cloud | None) -> StandIn:
-    return view.stand_in(
-        _spline(view, focus), widened(np.stack([view.x.min(axis=0), view.x.max(axis=0)]), _MARGIN)
-    )
+    return view.stand_in(_spline(view, focus), widened(np.stack([view.x.min(axis=0), view.x.max(axis=0)]), _MARGIN))
 
 
 def _spline(view: View, focus: Cloud | None) -> Spline:
-    return fit_spline(uniform_inputs(view, view.prior_box), view.x, view.outputs, focus and focus.x)
+    return fit_spline(uniform_inputs(view, view.prior_box), view.x, view.outputs, focus.x if focus else None)
 
 
 def _cover_priors(view: View, rng: np.random.Generator) -> None:
@@ -192,7 +186,7 @@ def _cover_priors(view: View, rng: np.random.Generator) -> None:
     count = int(min(max(2 * size + 3, math.comb(size + 2, 2) + 2 if size <= 6 else 0), most))
     while True:
         # Few candidates in many dimensions, or every run would end up in a corner.
-        candidates = rng.uniform(*view.prior_box, (max(3 * count, 400 if size <= 2 else 0), size))
+        candidates = view.within_priors(max(3 * count, 400 if size <= 2 else 0), rng)
         candidates[0] = view.prior_box.mean(axis=0)
         try:
             view.run(view.named(candidates[spread_out(candidates, view.tried, count)]), allow_failures=True)
@@ -215,9 +209,7 @@ def _rivals_stay_beaten(view: View, stand_in: StandIn, survey: Survey, rng: np.r
         rival = survey.rivals[[index]]
         cloud = draw_cloud(view, survey.likelihood, rival.mixture().widened(0.3).sample(64, rng), rng)
         error = check(view, stand_in, cloud, 1 + bool(survey.likelihood.size)).shift
-        beaten &= error < max(
-            0.3, (math.sqrt(2 * max(survey.modes.heights[0] - rival.heights[0], 0)) - 4) / 3
-        )
+        beaten &= error < max(0.3, (math.sqrt(2 * max(survey.modes.heights[0] - rival.heights[0], 0)) - 4) / 3)
     return beaten
 
 
@@ -229,9 +221,7 @@ def _gave_up(view: View, survey: Survey, verdict: Verdict | None) -> str:
             f"the model fails in about {verdict.failed_share:.0%} of the region where the posterior lies, and a "
             "surrogate cannot tell where. Narrow the priors to where it works, or pass surrogate=None"
         )
-    remedy = (
-        "The model may have a jump or numerical noise there: tighten its tolerances, or pass surrogate=None"
-    )
+    remedy = "The model may have a jump or numerical noise there: tighten its tolerances, or pass surrogate=None"
     return (
         f"after {view.runs:,} model runs, the surrogate's error could still move a posterior mean by "
         f"{shift_of(survey, verdict):.2g} sd (limit {MAX_SHIFT}). "

@@ -43,18 +43,12 @@ class StandIn(Module):
         return max(1.0, sum(np.size(leaf) for leaf in jax.tree.leaves(self.surrogate)) / 100) ** 0.75
 
     def __call__(self, point: dict[str, Array]) -> dict[str, Array]:
-        x = [
-            jnp.log(point[k]) if in_log else point[k]
-            for k, in_log in zip(self.inputs, self.in_logs, strict=True)
-        ]
+        x = [jnp.log(point[k]) if in_log else point[k] for k, in_log in zip(self.inputs, self.in_logs, strict=True)]
         inside = [jnp.clip(value, self.low[i], self.high[i]) for i, value in enumerate(x)]
         refused = self.is_strict & (sum(a != b for a, b in zip(x, inside, strict=True)) > 0)
         vectors = self.surrogate.predict(dict(zip(self.inputs, inside, strict=True)))
         slot = point.get(SLOT)
-        return {
-            k: jnp.where(refused, jnp.nan, read_slots(v.reshape(-1), slot, self.times))
-            for k, v in vectors.items()
-        }
+        return {k: jnp.where(refused, jnp.nan, read_slots(v.reshape(-1), slot, self.times)) for k, v in vectors.items()}
 
 
 def read_slots(vector: Array, slot: Array | None, times: Array | None) -> Array:
@@ -70,9 +64,7 @@ def read_slots(vector: Array, slot: Array | None, times: Array | None) -> Array:
     near = [xp.clip(place.astype(int) - 1, 0, length - 4) + offset for offset in range(4)]
     total = 0.0
     for i, index in enumerate(near):
-        factors = [
-            (time - times[other]) / (times[index] - times[other]) for other in near[:i] + near[i + 1 :]
-        ]
+        factors = [(time - times[other]) / (times[index] - times[other]) for other in near[:i] + near[i + 1 :]]
         total += factors[0] * factors[1] * factors[2] * vector[case.astype(int) * length + index]
     return total
 
@@ -83,11 +75,7 @@ class View:
     """
 
     def __init__(
-        self,
-        problem: Problem,
-        rng: np.random.Generator,
-        max_runs: float,
-        continuous: Collection[str] | None = None,
+        self, problem: Problem, rng: np.random.Generator, max_runs: float, continuous: Collection[str] | None = None
     ) -> None:
         self.problem, self.max_runs = problem, max_runs
         observations = problem.observations
@@ -107,10 +95,9 @@ class View:
         self.prior_box = np.quantile(self.coordinates(plausible), [0.002, 0.998], axis=0)
         for name, values in self.continuous.items():
             ends = np.array([values.min(), values.max()])
-            self.prior_box[:, self.inputs.index(name)] = (
-                np.log(ends) if self.in_logs[self.inputs.index(name)] else ends
-            )
-        self.x, self.outputs = np.zeros((0, len(self.inputs))), {}  # the runs that did not fail
+            self.prior_box[:, self.inputs.index(name)] = np.log(ends) if self.in_logs[self.inputs.index(name)] else ends
+        self.x = np.zeros((0, len(self.inputs)))  # the runs that did not fail
+        self.outputs: dict[str, np.ndarray] = {}
         self.tried = self.x
 
     @property
@@ -130,21 +117,17 @@ class View:
     def coordinates(self, arguments: dict[str, np.ndarray]) -> np.ndarray:
         columns = np.broadcast_arrays(*(arguments[name] for name in self.inputs))
         return np.stack(
-            [
-                np.log(np.maximum(v, 1e-300)) if log else v
-                for v, log in zip(columns, self.in_logs, strict=True)
-            ],
-            -1,
+            [np.log(np.maximum(v, 1e-300)) if log else v for v, log in zip(columns, self.in_logs, strict=True)], -1
         )
+
+    def within_priors(self, count: int, rng: np.random.Generator) -> np.ndarray:
+        return rng.uniform(self.prior_box[0], self.prior_box[1], (count, len(self.inputs)))
 
     def named(self, x: np.ndarray) -> dict[str, np.ndarray]:
         return dict(zip(self.inputs, x.T, strict=True))
 
     def arguments(self, x: np.ndarray) -> dict[str, np.ndarray]:
-        return {
-            k: np.exp(v) if log else v
-            for (k, v), log in zip(self.named(x).items(), self.in_logs, strict=True)
-        }
+        return {k: np.exp(v) if log else v for (k, v), log in zip(self.named(x).items(), self.in_logs, strict=True)}
 
     def run(self, points: dict[str, Array], *, allow_failures: bool = False) -> dict[str, np.ndarray]:
         """Each measured column's (point, slot) array. The runs are kept in `x` and `outputs`."""
@@ -157,9 +140,7 @@ class View:
         self.outputs = {k: np.vstack([self.outputs.get(k, v[:0]), v[worked]]) for k, v in outputs.items()}
         return outputs
 
-    def stand_in(
-        self, surrogate: Any, box: np.ndarray, *, strict: bool = False, physical: bool = False
-    ) -> StandIn:
+    def stand_in(self, surrogate: Any, box: np.ndarray, *, strict: bool = False, physical: bool = False) -> StandIn:
         """`surrogate` for use within `box`. With `physical`, it takes the values and not the coordinates."""
         low, high = np.stack(list(self.arguments(box).values()), axis=1) if physical else box
         in_logs = (False,) * len(self.inputs) if physical else self.in_logs
@@ -168,9 +149,7 @@ class View:
     def likelihood(self, stand_in: StandIn) -> Likelihood:
         observations: Observations = self.problem.observations
         slots = {SLOT: self.slots} if observations.over or self.slots.any() else {}
-        by_slot = dataclasses.replace(
-            observations, conditions=self.continuous | slots, over=observations.over and SLOT
-        )
+        by_slot = dataclasses.replace(observations, conditions=self.continuous | slots, over=observations.over and SLOT)
         batches = make_batches(by_slot, None, {})
         return Likelihood(self.problem, batches, [stand_in] * len(batches), None)
 
@@ -188,12 +167,10 @@ class View:
             shapes = {name: values.shape[1:] for name, values in outputs.items()}
             check_outputs(shapes, observations.measured, observations.over, length, model.returns_bare_value)
             for place, index in enumerate(chosen):
-                parts[index] = {
+                parts[int(index)] = {
                     k: outputs[k].reshape(len(chosen), count, length)[place] for k in observations.measured
                 }
-        return {
-            name: np.hstack([parts[i][name] for i in range(len(cases))]) for name in observations.measured
-        }
+        return {name: np.hstack([parts[i][name] for i in range(len(cases))]) for name in observations.measured}
 
     def _lay_out_series(self, over: str) -> None:
         """Run on one grid of times if that gives what each unit's own times give, and else on each unit's own."""
@@ -224,9 +201,7 @@ class View:
 
     def _grid_serves(self, rows: np.ndarray, case: dict, grid: np.ndarray) -> bool:
         observations, over = self.problem.observations, self.problem.observations.over
-        point = self.problem.typical_arguments | {
-            name: values[rows[0]] for name, values in self.continuous.items()
-        }
+        point = self.problem.typical_arguments | {name: values[rows[0]] for name, values in self.continuous.items()}
         both = [{**case, over: observations.conditions[str(over)][rows]}, {**case, over: grid}]
         for values in self._run_cases({k: np.reshape(v, 1) for k, v in point.items()}, both, True).values():
             own, on_grid = np.split(values[0], [len(rows)])
@@ -242,9 +217,7 @@ def _continuous(conditions: dict[str, np.ndarray], has_populations: bool) -> lis
     if count <= (6 if has_populations else 40):
         return []
 
-    def is_a_setting(
-        values: np.ndarray,
-    ) -> bool:  # such as a gear, between whose values the model means nothing
+    def is_a_setting(values: np.ndarray) -> bool:  # such as a gear, between whose values the model means nothing
         distinct = np.unique(values)
         return len(distinct) <= (6 if np.all(distinct % 1 == 0) else 3)
 

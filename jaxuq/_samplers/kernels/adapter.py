@@ -26,16 +26,12 @@ class BlackJAX(AbstractSampler):
 
     def init(self, log_density: LogDensity, key: Array, position: Array) -> Any:
         init = self.build(log_density, 1.0).init
-        return (
-            init(position, rng_key=key) if "rng_key" in inspect.signature(init).parameters else init(position)
-        )
+        return init(position, rng_key=key) if "rng_key" in inspect.signature(init).parameters else init(position)
 
     def step(self, log_density: LogDensity, key: Array, state: Any, tuning: Array) -> tuple[Any, Info]:
         state, outcome = self.build(log_density, tuning).step(key, state)
         names = {"acceptance_rate": "acceptance_rate", "num_integration_steps": "evaluations"}
-        return state, {
-            ours: getattr(outcome, theirs) for theirs, ours in names.items() if hasattr(outcome, theirs)
-        }
+        return state, {ours: getattr(outcome, theirs) for theirs, ours in names.items() if hasattr(outcome, theirs)}
 
     def tune(self, tuning: Array, info: dict[str, np.ndarray], gain: float) -> Array:
         return tuned_step_size(tuning, info, gain, self.acceptance) if "acceptance_rate" in info else tuning

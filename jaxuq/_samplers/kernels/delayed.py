@@ -38,9 +38,7 @@ class DelayedAcceptance(AbstractSampler):
                 return jnp.where(jumps, tuning.draw(key), local)
 
             relative = inner._replace(logdensity=inner.logdensity - offset(inner.position))
-            moved, _ = metropolis_step(
-                lambda x: log_density.screen(x) - offset(x), step_key, relative, propose
-            )
+            moved, _ = metropolis_step(lambda x: log_density.screen(x) - offset(x), step_key, relative, propose)
             return moved._replace(logdensity=moved.logdensity + offset(moved.position)), None
 
         def propose(key: Array) -> Array:

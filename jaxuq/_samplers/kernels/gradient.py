@@ -51,9 +51,7 @@ class NUTS(AbstractSampler):
         return blackjax.mcmc.nuts.init(position, log_density)
 
     def step(self, log_density: LogDensity, key: Array, state: Any, tuning: Array) -> tuple[Any, Info]:
-        state, info = blackjax.mcmc.nuts.build_kernel()(
-            key, state, log_density, tuning, jnp.ones_like(state.position)
-        )
+        state, info = blackjax.mcmc.nuts.build_kernel()(key, state, log_density, tuning, jnp.ones_like(state.position))
         ends = info.trajectory_leftmost_state.logdensity + info.trajectory_rightmost_state.logdensity
         return state, _trajectory_info(info, ends)
 
@@ -83,9 +81,7 @@ class AbstractLeapfrog(AbstractSampler):
         # Shorter steps do not help a trajectory that runs into a wall, so walls do not count against them.
         open_ended = info["walled"] == 0
         rates = info["acceptance_rate"][open_ended] if open_ended.any() else info["acceptance_rate"]
-        step_size = tuned_step_size(
-            tuning["step_size"], {"acceptance_rate": rates}, gain, self.target_acceptance
-        )
+        step_size = tuned_step_size(tuning["step_size"], {"acceptance_rate": rates}, gain, self.target_acceptance)
         return {**tuning, "step_size": step_size}
 
     def patience(self, dimension: int) -> int:
@@ -122,10 +118,7 @@ class ChEES(AbstractLeapfrog):
         # The slope, in the log length, of the squared change in squared distance. BlackJAX flips the momentum.
         change = (end.position**2).sum() - (state.position**2).sum()
         slope = -length * change * (end.position * end.momentum).sum()
-        return moved, {
-            **info,
-            "length_slope": info["acceptance_rate"] * jnp.nan_to_num(slope, posinf=0, neginf=0),
-        }
+        return moved, {**info, "length_slope": info["acceptance_rate"] * jnp.nan_to_num(slope, posinf=0, neginf=0)}
 
     def tune(self, tuning: dict[str, Array], info: dict[str, np.ndarray], gain: float) -> dict[str, Array]:
         slopes = info["length_slope"]

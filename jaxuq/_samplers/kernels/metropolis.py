@@ -38,9 +38,7 @@ def importance_of(log_density: LogDensity, mixture: Mixture) -> LogDensity:
 def jump(log_density: LogDensity, key: Array, position: Array, mixture: Mixture) -> Array:
     """One independence step, which can carry a chain from one mode to another."""
     relative = importance_of(log_density, mixture)
-    return metropolis_step(relative, key, blackjax.mcmc.random_walk.init(position, relative), mixture.draw)[
-        0
-    ].position
+    return metropolis_step(relative, key, blackjax.mcmc.random_walk.init(position, relative), mixture.draw)[0].position
 
 
 class RandomWalk(AbstractSampler):

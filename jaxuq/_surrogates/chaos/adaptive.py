@@ -88,9 +88,7 @@ def _refine(model: Model, inputs: Joint, tolerance: float, budget: int, seed: in
             count = min(max(2, int(_GROWTH * size)), budget - spent)
             batch = grid.next_batch(count, error) if error > _MARGIN * tolerance else []
     codes, coefficients = grid.orthonormal(kept)
-    expansion = PolynomialChaos.of(
-        inputs, grid.families, codes, from_columns(coefficients, checks.actual), Record()
-    )
+    expansion = PolynomialChaos.of(inputs, grid.families, codes, from_columns(coefficients, checks.actual), Record())
     record = Record.of(checks.actual, expansion.predict_rows(checks.points), checks.weights)
     return expansion.with_record(record, runs=spent, history=tuple(history))
 

@@ -44,12 +44,7 @@ class PolynomialChaos(AbstractSurrogate):
 
     @classmethod
     def of(
-        cls,
-        inputs: Inputs,
-        families: Sequence[Polynomials],
-        codes: np.ndarray,
-        coefficients: Outputs,
-        record: Record,
+        cls, inputs: Inputs, families: Sequence[Polynomials], codes: np.ndarray, coefficients: Outputs, record: Record
     ) -> Self:
         """The expansion with these terms, the constant first."""
         terms = Terms(codes, len(inputs))
@@ -81,9 +76,7 @@ class PolynomialChaos(AbstractSurrogate):
             and all(f.scored is None for f in self.families)
         ):
             return self._compiled_rows(points, count)
-        standardised = [
-            f.standardise(points[name]) for name, f in zip(self.inputs, self.families, strict=True)
-        ]
+        standardised = [f.standardise(points[name]) for name, f in zip(self.inputs, self.families, strict=True)]
         outputs = {name: np.empty((count, *c.shape[1:])) for name, c in self.coefficients.items()}
         step = max(256, _BLOCK_VALUES // len(self.terms))  # a block's terms stay in the cache
         for start in range(0, count, step):
@@ -121,9 +114,7 @@ class PolynomialChaos(AbstractSurrogate):
         families = []
         for i, distribution in enumerate(inputs.values()):
             group = tree[f"input_{i}"]
-            shift, scale, diagonal, off = (
-                group[k].values for k in ("shift", "scale", "diagonal", "off_diagonal")
-            )
+            shift, scale, diagonal, off = (group[k].values for k in ("shift", "scale", "diagonal", "off_diagonal"))
             scored = distribution if group.attrs["coordinate"] == "score" else None
             families.append(Polynomials(shift, scale, diagonal, off, group.attrs["coordinate"], scored))
         groups = [tree[f"output_{i}"] for i in range(sum(key.startswith("output_") for key in tree.children))]
@@ -149,11 +140,7 @@ class PolynomialChaos(AbstractSurrogate):
 
     def _deviations(self) -> tuple[Outputs, np.ndarray, Outputs]:
         means = {name: np.array(c[0]) for name, c in self.coefficients.items()}
-        return (
-            means,
-            np.ones(len(self.terms) - 1),
-            {name: np.asarray(c[1:]) for name, c in self.coefficients.items()},
-        )
+        return (means, np.ones(len(self.terms) - 1), {name: np.asarray(c[1:]) for name, c in self.coefficients.items()})
 
     def _partial_variances(self, output: str) -> tuple[np.ndarray, np.ndarray]:
         squares, present = np.square(self.coefficients[output]), self.degrees > 0
@@ -161,10 +148,7 @@ class PolynomialChaos(AbstractSurrogate):
         return np.tensordot(alone, squares, (0, 0)), np.tensordot(present, squares, (0, 0))
 
     def _pair_variances(self, output: str) -> np.ndarray:
-        squares, is_pair = (
-            np.square(self.coefficients[output]),
-            np.count_nonzero(self.terms.codes, axis=1) == 2,
-        )
+        squares, is_pair = (np.square(self.coefficients[output]), np.count_nonzero(self.terms.codes, axis=1) == 2)
         pairs = np.zeros((len(self.inputs), len(self.inputs), *squares.shape[1:]))
         if is_pair.any():
             np.add.at(pairs, tuple(self.terms.codes[is_pair, -2:].T // BASE), squares[is_pair])
@@ -176,9 +160,7 @@ class PolynomialChaos(AbstractSurrogate):
         if self.inputs.correlation is None:
             return sampler
         linked = np.count_nonzero(self.inputs.correlation, axis=0) > 1
-        marginals = [
-            Normal(0, 1) if link else m for link, m in zip(linked, self.inputs.values(), strict=True)
-        ]
+        marginals = [Normal(0, 1) if link else m for link, m in zip(linked, self.inputs.values(), strict=True)]
         level = int(self.degrees.sum(axis=1).max())
 
         def grid(copies: int) -> Grid:
@@ -208,7 +190,4 @@ def as_columns(outputs: Outputs) -> np.ndarray:
 def from_columns(columns: np.ndarray, like: Outputs) -> Outputs:
     """The inverse of `as_columns`, for any number of rows."""
     parts = np.split(columns, np.cumsum([values[0].size for values in like.values()])[:-1], axis=1)
-    return {
-        name: part.reshape(len(part), *like[name].shape[1:]).copy()
-        for name, part in zip(like, parts, strict=True)
-    }
+    return {name: part.reshape(len(part), *like[name].shape[1:]).copy() for name, part in zip(like, parts, strict=True)}

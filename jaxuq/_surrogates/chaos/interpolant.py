@@ -47,9 +47,7 @@ class Interpolant:
 
     def predict(self, points: dict[str, np.ndarray], start: int = 0) -> np.ndarray:
         """The sum of the terms from `start` on."""
-        standardised = np.array(
-            [f.standardise(points[k]) for k, f in zip(self.inputs, self.families, strict=True)]
-        )
+        standardised = np.array([f.standardise(points[k]) for k, f in zip(self.inputs, self.families, strict=True)])
         return self._sum(standardised, start)
 
     def add(self, batch: list[Index], values: np.ndarray, importance: np.ndarray) -> None:
@@ -58,9 +56,7 @@ class Interpolant:
             self.members, self.surpluses, self.worth = [()], values[:1], {(): 0.0}
             batch, values = batch[1:], values[1:]
         places = indices.to_dense(indices.to_codes(batch), len(self.nodes)).T
-        own = np.prod(
-            [newton.at_own_node[place] for newton, place in zip(self.newton, places, strict=True)], axis=0
-        )
+        own = np.prod([newton.at_own_node[place] for newton, place in zip(self.newton, places, strict=True)], axis=0)
         standardised = np.array([nodes[place] for nodes, place in zip(self.nodes, places, strict=True)])
         surpluses = (values - self._sum(standardised, 0)) / own[:, None]
         self.members, self.surpluses = self.members + batch, np.vstack([self.surpluses, surpluses])
@@ -78,9 +74,7 @@ class Interpolant:
         if error < _UNEXPLAINED * np.linalg.norm(np.exp(list(self.frontier.values()))):
             # Those far behind the best wait, since the best one's children may overtake them.
             cut = self.frontier[ranked[0]] - 1
-            return [
-                index for i, index in enumerate(ranked[:most]) if i <= most // 5 or self.frontier[index] > cut
-            ]
+            return [index for i, index in enumerate(ranked[:most]) if i <= most // 5 or self.frontier[index] > cut]
         lowest = sorted(ranked[most // 2 :], key=lambda index: sum(value for _, value in index))
         return ranked[: most // 2] + lowest[: most - most // 2]
 
@@ -94,9 +88,7 @@ class Interpolant:
                 sources, matrix = coefficients[rows], self.newton[dimension].matrix
                 coefficients[rows] *= matrix[degree, degree]
                 for lower in range(degree):
-                    targets = [
-                        row_of[indices.changed(members[row], dimension, lower - degree)] for row in rows
-                    ]
+                    targets = [row_of[indices.changed(members[row], dimension, lower - degree)] for row in rows]
                     coefficients[targets] += matrix[degree, lower] * sources
         return codes, coefficients
 

@@ -57,9 +57,7 @@ class Regression(AbstractScatteredMethod):
     def fit_runs(self, inputs: Inputs, points: dict[str, np.ndarray], outputs: Outputs) -> PolynomialChaos:
         joint = Joint.of(inputs)
         families = [Polynomials.of(marginal, HIGHEST_DEGREE) for marginal in joint.values()]
-        standardised = np.array(
-            [f.standardise(points[name]) for name, f in zip(joint, families, strict=True)]
-        )
+        standardised = np.array([f.standardise(points[name]) for name, f in zip(joint, families, strict=True)])
         runs = _Runs(families, standardised)
         fits = {name: runs.fit(values.reshape(len(values), -1)) for name, values in outputs.items()}
         union = list(dict.fromkeys(index for fit in fits.values() for index in fit.terms))
@@ -155,9 +153,7 @@ class _Runs:
         return np.linalg.lstsq(triangle, right)[0]
 
     def _matrix(self, terms: list[Index], runs: np.ndarray | slice) -> np.ndarray:
-        return Terms(indices.to_codes(terms), len(self.families)).matrix(
-            self.families, self.standardised[:, runs]
-        )
+        return Terms(indices.to_codes(terms), len(self.families)).matrix(self.families, self.standardised[:, runs])
 
 
 def _components(values: np.ndarray) -> np.ndarray:

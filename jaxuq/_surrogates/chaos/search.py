@@ -48,9 +48,7 @@ class Search:
         priors, previous = np.array([0.7 ** _complexity(index) for index in pool]), math.inf
         everything, exact = np.ones((1, targets.shape[1])), max(rounding, 1e-26)
         for round_ in range(_MOST_ROUNDS):
-            most = self._allowed(
-                _SCOUTING_SHARES[min(round_, len(_SCOUTING_SHARES) - 1)], self.runs - 1, pool
-            )
+            most = self._allowed(_SCOUTING_SHARES[min(round_, len(_SCOUTING_SHARES) - 1)], self.runs - 1, pool)
             (chosen,), (error,) = select(candidates, targets, priors, everything, most, exact)
             terms, values = [pool[row] for row in chosen], candidates[chosen]
             if error <= exact:
@@ -64,9 +62,7 @@ class Search:
             previous = error
         if candidates.size > _AFFORDABLE:  # the folds cost most, so they see only the likelier candidates
             simplest, kept = 2 * len(self.highest) + self.runs // 2, set(terms)
-            likely = [
-                row for row, index in enumerate(pool) if priors[row] > 1 or row < simplest or index in kept
-            ]
+            likely = [row for row, index in enumerate(pool) if priors[row] > 1 or row < simplest or index in kept]
             pool, candidates, priors = [pool[row] for row in likely], candidates[likely], priors[likely]
         most = self._allowed(_FINAL_SHARE, folds.sum(axis=1).min() - 1, pool)
         choices, _ = select(candidates, targets, priors, 1.0 * folds, most, exact)
@@ -88,9 +84,7 @@ class Search:
                 steps = range(1, min(2, top - degrees.get(dimension, 0)) + 1)
                 added.update(indices.changed(index, dimension, step) for step in steps)
         priors = {index: _prior(index, strength) for index in added.union(self.base)}
-        ranked = sorted(
-            added.difference(self.base), key=lambda index: (index not in strength, -priors[index], index)
-        )
+        ranked = sorted(added.difference(self.base), key=lambda index: (index not in strength, -priors[index], index))
         pool = self.base + ranked[: max(2 * self.runs, _FIRST_CANDIDATES)]
         return pool, np.array([priors[index] for index in pool])
 
@@ -108,9 +102,7 @@ def _prior(index: Index, strength: dict[Index, float]) -> float:
 @functools.lru_cache(2**15)
 def _ancestors(index: Index) -> list[tuple[Index, Index]]:
     """Along each axis, the terms one and two degrees lower. At degree 1 both are the parent."""
-    return [
-        (indices.changed(index, i, -1), indices.changed(index, i, -min(degree, 2))) for i, degree in index
-    ]
+    return [(indices.changed(index, i, -1), indices.changed(index, i, -min(degree, 2))) for i, degree in index]
 
 
 @functools.lru_cache(2**15)

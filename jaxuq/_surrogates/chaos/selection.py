@@ -51,15 +51,10 @@ def select(
         errors[:, step] = np.where(alive, left_out / (runs - step - 1) * (1 + trace), np.inf)
         chosen[:, step], weights[subsets, pick] = pick, 0
         gains = (
-            np.einsum("soc,soc->sc", products, products)
-            * weights
-            * (left > floor)
-            / np.maximum(left, floor + 1e-300)
+            np.einsum("soc,soc->sc", products, products) * weights * (left > floor) / np.maximum(left, floor + 1e-300)
         )
         pick = gains.argmax(axis=1)
         alive &= (gains[subsets, pick] > 0) & (errors[:, step] > exact)
         if not alive.any() or step - errors.argmin(axis=1).max() >= _PATIENCE:
             break
-    return [row[: count + 1] for row, count in zip(chosen, errors.argmin(axis=1), strict=True)], errors.min(
-        axis=1
-    )
+    return [row[: count + 1] for row, count in zip(chosen, errors.argmin(axis=1), strict=True)], errors.min(axis=1)

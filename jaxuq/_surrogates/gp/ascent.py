@@ -21,11 +21,7 @@ class Position(NamedTuple):
 
 
 def climb(
-    objective: Callable[[np.ndarray], Position],
-    at: Position,
-    low: np.ndarray,
-    high: np.ndarray,
-    tolerance: float,
+    objective: Callable[[np.ndarray], Position], at: Position, low: np.ndarray, high: np.ndarray, tolerance: float
 ) -> Position:
     """Climb within bounds until a step promises less than `tolerance`. A NaN counts as a step too far."""
     damping = 1.0

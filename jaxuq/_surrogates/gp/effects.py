@@ -30,9 +30,7 @@ class Effects:
     def interaction(self, points: np.ndarray, first: int, second: int) -> np.ndarray:
         """The effect of a pair, less its main effects, on the grid of their coordinates in `points`."""
         rows, columns = self._deviations(points).swapaxes(0, 1)[[first, second]]
-        return np.stack(
-            [rows * weights @ columns.T for weights in self._pair_weights(first, second).T], axis=-1
-        )
+        return np.stack([rows * weights @ columns.T for weights in self._pair_weights(first, second).T], axis=-1)
 
     def pair_variances(self) -> np.ndarray:
         """The variance of each pair's interaction. Shape (k, k, columns)."""
@@ -63,9 +61,7 @@ class Effects:
             effects = np.concatenate([beyond, involving], axis=1) @ self.process.weights
             return (effects**2).sum(axis=0)
 
-        blocks = np.array_split(
-            sample, min(len(sample), 1 + len(sample) * self.process.runs.size // BLOCK_VALUES)
-        )
+        blocks = np.array_split(sample, min(len(sample), 1 + len(sample) * self.process.runs.size // BLOCK_VALUES))
         means = sum(map(squares, blocks), np.zeros(1)) / len(sample)
         first = np.tensordot(self.weights, self.main(self.nodes) ** 2, axes=1)
         return np.vstack([self.mean, first.sum(axis=0) + means[0], first, first + means[1:]])

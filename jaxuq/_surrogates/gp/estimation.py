@@ -118,9 +118,7 @@ class _Problem:
             value += np.asarray(density)
             gradient += np.asarray(slope)
         is_finite = np.isfinite(value + gradient.sum() + curvature.sum())
-        return Position(
-            theta, float(value) if is_finite else -np.inf, gradient, curvature + np.diag(diagonal)
-        )
+        return Position(theta, float(value) if is_finite else -np.inf, gradient, curvature + np.diag(diagonal))
 
     def start(self, log_rate: float = 0.0, log_nugget: float = -7.0) -> np.ndarray:
         return np.clip(self.layout.pack(log_rate, 0, -2, log_nugget, self.weights), self.low, self.high)

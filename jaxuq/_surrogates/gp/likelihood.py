@@ -69,9 +69,7 @@ class Solved(NamedTuple):
     def precision(self) -> Array:
         """Q: the inverse of R, less the part that the trend takes."""
         towards_ones = self.ones @ self.whitener
-        return self.whitener.T @ self.whitener - towards_ones[:, None] * towards_ones / (
-            self.ones @ self.ones
-        )
+        return self.whitener.T @ self.whitener - towards_ones[:, None] * towards_ones / (self.ones @ self.ones)
 
 
 def solve(kernel: Kernel, nugget: Array, points: Array) -> Solved:

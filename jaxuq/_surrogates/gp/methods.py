@@ -53,9 +53,7 @@ class _AbstractGP(AbstractScatteredMethod):
         require_choice("correlation", self.correlation, "flexible", "matern")
         require_choice("prior", self.prior, "robust", "reference", "component", "none")
         require_choice("estimation", self.estimation, "joint", "relaxed", "relaxed+joint")
-        if self.nugget is not None and not (
-            isinstance(self.nugget, numbers.Real) and 0 <= self.nugget < np.inf
-        ):
+        if self.nugget is not None and not (isinstance(self.nugget, numbers.Real) and 0 <= self.nugget < np.inf):
             raise InputError(f"nugget must be a number from 0, or None to estimate it, not {self.nugget!r}.")
 
     @abc.abstractmethod
@@ -73,13 +71,9 @@ class _AbstractGP(AbstractScatteredMethod):
         self._check_size(runs, len(joint))
         is_adaptive = self.design == "adaptive"
         totals = (
-            np.unique(np.linspace(max(runs // 2, 2), runs, _ADAPTIVE_ROUNDS + 1).astype(int))
-            if is_adaptive
-            else [runs]
+            np.unique(np.linspace(max(runs // 2, 2), runs, _ADAPTIVE_ROUNDS + 1).astype(int)) if is_adaptive else [runs]
         )
-        points = spread_out(
-            joint, SPACE_FILLING["latin" if is_adaptive else self.design](totals[0], len(joint), seed)
-        )
+        points = spread_out(joint, SPACE_FILLING["latin" if is_adaptive else self.design](totals[0], len(joint), seed))
         outputs = model.run(points)
         surrogate = self._fit(joint, points, outputs)
         for turn, count in enumerate(np.diff(totals)):
@@ -105,9 +99,7 @@ class _AbstractGP(AbstractScatteredMethod):
         if runs < 2:
             raise InputError(f"A Gaussian process needs at least 2 runs, and there is {runs}.")
         if inputs > most_inputs:
-            raise InputError(
-                f"This method takes at most {most_inputs} inputs, not {inputs}. Use uq.Regression."
-            )
+            raise InputError(f"This method takes at most {most_inputs} inputs, not {inputs}. Use uq.Regression.")
         if self.prior in ("reference", "component") and inputs * runs**2 > _MOST_FOR_REFERENCE_PRIOR:
             most = int((_MOST_FOR_REFERENCE_PRIOR / inputs) ** 0.5)
             raise InputError(
@@ -128,9 +120,7 @@ class _AbstractGP(AbstractScatteredMethod):
             raise InputError("A Gaussian process needs runs whose inputs and outputs are all finite.")
         scaling = Scaling.around(inputs, columns)
         scaled = scaling(columns)
-        sample = scaling(
-            list(inputs.from_normal(np.random.default_rng(0).normal(size=(256, len(inputs)))).values())
-        )
+        sample = scaling(list(inputs.from_normal(np.random.default_rng(0).normal(size=(256, len(inputs)))).values()))
         groups, left_out, errors = [], {}, {}
         with one_blas_thread() if runs <= _MOST_ON_ONE_THREAD else contextlib.nullcontext():
             for name, values in outputs.items():
@@ -222,9 +212,7 @@ def _given_points(design: Mapping, inputs: Joint) -> dict[str, np.ndarray]:
     except (KeyError, TypeError, ValueError):
         columns = np.empty(0)
     if columns.ndim != 2 or not np.isfinite(columns).all():
-        raise InputError(
-            f"The design must hold finite columns of one length for {', '.join(map(repr, inputs))}."
-        )
+        raise InputError(f"The design must hold finite columns of one length for {', '.join(map(repr, inputs))}.")
     return dict(zip(inputs, columns, strict=True))
 
 

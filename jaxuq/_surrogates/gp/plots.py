@@ -30,15 +30,11 @@ def effects(surrogate: "GaussianProcess", output: str, element: int | None) -> F
     columns = min(len(mains), _COLUMNS)
     strongest = [divmod(flat, len(names)) for flat in np.argsort(-second, axis=None)[: min(columns, 4)]]
     pairs = [pair for pair in strongest if second[pair] > _LEAST_SHARE]
-    grids = {
-        name: marginal.quantile(np.linspace(0.002, 0.998, 80)) for name, marginal in surrogate.inputs.items()
-    }
+    grids = {name: marginal.quantile(np.linspace(0.002, 0.998, 80)) for name, marginal in surrogate.inputs.items()}
 
     rows = -(-len(mains) // columns)
     figure = Figure(figsize=(1.2 + 2.2 * columns, 0.4 + 2.3 * (rows + bool(pairs))), layout="constrained")
-    parts = figure.subfigures(1 + bool(pairs), 1, height_ratios=[rows, 1][: 1 + bool(pairs)], squeeze=False)[
-        :, 0
-    ]
+    parts = figure.subfigures(1 + bool(pairs), 1, height_ratios=[rows, 1][: 1 + bool(pairs)], squeeze=False)[:, 0]
     panels = parts[0].subplots(rows, columns, sharey=True, squeeze=False).ravel()
     for axes, i in zip(panels, mains, strict=False):
         grid = grids[names[i]]

@@ -88,9 +88,7 @@ def fit_process(form: Form, points: np.ndarray, values: np.ndarray) -> Process:
     return condition(*mode.layout.unpack(mode.theta), points, values, mode.spent)
 
 
-def condition(
-    kernel: Kernel, nugget: float, points: np.ndarray, values: np.ndarray, spent: float = 0.0
-) -> Process:
+def condition(kernel: Kernel, nugget: float, points: np.ndarray, values: np.ndarray, spent: float = 0.0) -> Process:
     """The process with this kernel through these runs. `spent` counts the parameters fitted to them."""
     n = len(points)
     centred, centres, spreads = _centre(values)
@@ -120,9 +118,7 @@ def condition(
 def most_informative(processes: list[Process], candidates: np.ndarray, count: int) -> list[int]:
     """The candidates whose runs, one after another, most lower the relative variance at all candidates."""
     covariances = [process.rough_covariance(candidates) for process in processes]
-    importances = [
-        np.mean((p.scale / np.where(p.spreads > 0, p.spreads, 1)) ** 2) + 1e-300 for p in processes
-    ]
+    importances = [np.mean((p.scale / np.where(p.spreads > 0, p.spreads, 1)) ** 2) + 1e-300 for p in processes]
     chosen: list[int] = []
     for _ in range(count):
         variances = [np.abs(np.diagonal(c)) + p.nugget for c, p in zip(covariances, processes, strict=True)]

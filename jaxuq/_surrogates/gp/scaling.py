@@ -33,11 +33,7 @@ class Scaling(Module):
         centre, width = quantiles[2], (quantiles[3] - quantiles[1]) / 2
         is_heavy = np.abs(quantiles[[0, 4]] - centre).max(axis=0) > _HEAVY_TAIL * width
         shapes = tuple(
-            "log"
-            if isinstance(inputs[name], LogNormal) and values.min() > 0
-            else "asinh"
-            if heavy
-            else "linear"
+            "log" if isinstance(inputs[name], LogNormal) and values.min() > 0 else "asinh" if heavy else "linear"
             for name, values, heavy in zip(inputs, runs, is_heavy & (width > 0), strict=True)
         )
         drawn_in = cls(shapes, centre, width, 0.0, 1.0)

@@ -103,9 +103,7 @@ class GaussianProcess(AbstractSurrogate):
     def interaction(self, values: dict[str, Array], output: str | None = None) -> np.ndarray:
         """The effect of two inputs beyond their main effects, on the grid of their `values`."""
         if len(values) != 2:
-            raise InputError(
-                "An interaction needs the values of two inputs, as in {'a': [0, 1], 'b': [2, 3]}."
-            )
+            raise InputError("An interaction needs the values of two inputs, as in {'a': [0, 1], 'b': [2, 3]}.")
         indices, points = self._along(values)
         effect = self._joined(self._output(output), lambda effects: effects.interaction(points, *indices))
         return effect[tuple(slice(np.size(axis)) for axis in values.values())]
@@ -126,9 +124,7 @@ class GaussianProcess(AbstractSurrogate):
         nodes = {"scaling": dataset(vars(self.scaling) | {"shapes": None})}
         for i, group in enumerate(self.processes):
             for j, process in enumerate(group):
-                nodes[f"output_{i}/{j}"] = dataset(
-                    process._asdict() | process.kernel._asdict() | {"kernel": None}
-                )
+                nodes[f"output_{i}/{j}"] = dataset(process._asdict() | process.kernel._asdict() | {"kernel": None})
         tree = xr.DataTree.from_dict(nodes)
         tree.attrs["shapes"] = json.dumps({"inputs": self.scaling.shapes, "outputs": self.shapes})
         return tree
@@ -149,15 +145,9 @@ class GaussianProcess(AbstractSurrogate):
         stored = json.loads(tree.attrs["shapes"])
         shapes = tuple((name, tuple(shape)) for name, shape in stored["outputs"])
         groups = [tree[f"output_{i}"] for i in range(len(shapes))]
-        processes = tuple(
-            tuple(process(group[str(j)]) for j in range(len(group.children))) for group in groups
-        )
+        processes = tuple(tuple(process(group[str(j)]) for j in range(len(group.children))) for group in groups)
         return cls(
-            inputs,
-            Scaling(tuple(stored["inputs"]), **arrays(tree["scaling"])),
-            processes,
-            shapes,
-            record=record,
+            inputs, Scaling(tuple(stored["inputs"]), **arrays(tree["scaling"])), processes, shapes, record=record
         )
 
     def _scale(self, points: dict[str, Array]) -> Array:
@@ -166,9 +156,7 @@ class GaussianProcess(AbstractSurrogate):
     def _processes(self, output: str) -> tuple[Process, ...]:
         return self.processes[list(dict(self.shapes)).index(output)]
 
-    def _evaluate(
-        self, quantity: Callable[[Process, Array], Array], points: dict[str, Array]
-    ) -> dict[str, Array]:
+    def _evaluate(self, quantity: Callable[[Process, Array], Array], points: dict[str, Array]) -> dict[str, Array]:
         """A quantity of every output, at one point or at NumPy rows of them."""
         xp, scaled = namespace(self, points), self._scale(points)
 
@@ -183,9 +171,7 @@ class GaussianProcess(AbstractSurrogate):
             )
 
         return {
-            name: xp.concatenate([of(process) for process in group], axis=-1).reshape(
-                scaled.shape[:-1] + shape
-            )
+            name: xp.concatenate([of(process) for process in group], axis=-1).reshape(scaled.shape[:-1] + shape)
             for (name, shape), group in zip(self.shapes, self.processes, strict=True)
         }
 
@@ -195,9 +181,7 @@ class GaussianProcess(AbstractSurrogate):
             raise InputError(f"The surrogate has no input {name!r}. {suggest(name, self.inputs)}")
         count = max(np.size(axis) for axis in values.values())
         medians = dict(zip(self.inputs, self.scaling.centre, strict=True))
-        points = {
-            name: np.resize(np.asarray(axis, dtype=float), count) for name, axis in (medians | values).items()
-        }
+        points = {name: np.resize(np.asarray(axis, dtype=float), count) for name, axis in (medians | values).items()}
         return [list(self.inputs).index(name) for name in values], self._scale(points)
 
     def _joined(self, output: str, quantity: Callable[[Effects], np.ndarray]) -> np.ndarray:
