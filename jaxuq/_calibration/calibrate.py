@@ -17,11 +17,12 @@ from .._samplers.kernels.delayed import DelayedAcceptance
 from .._samplers.loop import Run
 from .._samplers.options import Options
 from . import findings
-from .exploration import Survey, sample
 from .likelihood.evaluation import OutOfRuns
 from .problem.statement import Problem, state_problem
 from .result.result import CalibrationResult
+from .sampling import sample
 from .stand_in.choice import AUTOMATIC, survey_problem, true_likelihood
+from .survey import Survey
 
 
 def calibrate(
@@ -128,11 +129,7 @@ def _model_error(problem: Problem, error: Exception) -> BaseException:
     observations, rng = problem.observations, np.random.default_rng(0)
     for reach in (1.0, 2.0, 4.0):
         rows = rng.integers(len(observations.unit), size=512)
-        points = problem.prior_arguments(len(rows), rng, reach)
-        points |= {name: values[rows] for name, values in observations.conditions.items()}
-        if observations.over:
-            series = observations.conditions[observations.over][observations.unit == observations.unit[rows[0]]]
-            points[observations.over] = np.tile(series, (len(rows), 1))
+        points = problem.points_at(problem.prior_arguments(len(rows), rng, reach), rows)
         try:
             problem.model.run(points, allow_failures=True)
         except ModelError as explained:

@@ -2,50 +2,27 @@
 
 import dataclasses
 import math
-from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
 from .._models.model import Model, describe_failures
 from .._runtime.errors import InputError
-from .._samplers.driver import GOOD_GUESS, draw
+from .._samplers.driver import GOOD_GUESS
 from .._samplers.importance import Guess, adapt, refit
-from .._samplers.loop import Run
-from .._samplers.mixture import Mixture, log_volume
 from .._samplers.modes import MAX_DENSE, Modes, climb
 from .._samplers.options import Options
-from .._samplers.target import Target
-from .fit_quality import Fit, judge_fit
+from .fit_quality import judge_fit
 from .likelihood.accuracy import TooManyPeaks, anchor, choose_rule
-from .likelihood.densities import Joint
 from .likelihood.evaluation import Likelihood
-from .likelihood.expansion import Expansion, expand
+from .likelihood.expansion import expand
+from .sampling import sample
+from .survey import Survey
 
 _MAX_ANCHORED_MODES = 4
 _OUT_OF_THE_RACE = 50.0
 _FIRST_WIDTH = 0.03  # of the prior's; narrow, so that a climber does not step over the peak that it is on
 # Below this cost of one exact value, an expansion saves less than it takes to make.
 _WORTH_EXPANDING = 1e-6
-
-
-@dataclass
-class Survey:
-    """A posterior, roughly. `trouble` says why sampling it would give a wrong answer."""
-
-    likelihood: Likelihood
-    modes: Modes
-    fit: Fit
-    guess: Guess
-    rivals: Modes  # peaks with too little mass to matter
-    expansion: Expansion | None = None
-    is_joint: bool = False
-    trouble: str = ""
-    facts: dict[str, Any] = dataclasses.field(default_factory=dict)
-
-    def broad(self) -> Mixture:
-        size = self.modes.centres.shape[1]
-        return Mixture([1.0], [np.zeros(size)], [np.eye(size)])
 
 
 def find_modes(likelihood: Likelihood, rng: np.random.Generator, known: Modes | None = None) -> Survey:
@@ -199,42 +176,3 @@ def _with_pilot(survey: Survey, options: Options, rng: np.random.Generator) -> S
     draws = rng.permutation(run.positions.reshape(-1, run.positions.shape[-1]))[:2048]
     mixture = refit(survey.guess.mixture, draws, np.full(len(draws), 1 / len(draws)), rng)
     return dataclasses.replace(survey, guess=dataclasses.replace(survey.guess, mixture=mixture, draws=draws))
-
-
-def joint_density(survey: Survey) -> Joint:
-    likelihood, centre, scale = survey.likelihood, survey.modes.centres[0], survey.modes.scales[0]
-    return Joint(likelihood.problem.traceable, likelihood.groups, centre, scale, np.asarray(log_volume(scale)))
-
-
-def sample(survey: Survey, options: Options, exact: Likelihood | None = None) -> Run:
-    """Run the chains. With `exact`, the surveyed density only screens proposals for that one."""
-    likelihood, parameters = exact or survey.likelihood, survey.likelihood.problem.parameters
-    model, runs_each = likelihood.problem.model, likelihood.runs_per_prediction
-    lockstep = model.is_black_box or not likelihood.has_loops
-    report, guess, kept = parameters.reported, survey.guess, None
-    broad = None if survey.is_joint else survey.broad()
-    if survey.is_joint:
-        joint = joint_density(dataclasses.replace(survey, likelihood=likelihood))
-        target, kept, size = Target(joint, lockstep=False), len(parameters.names), joint.dimension
-        starts = 0.5 * np.random.default_rng(options.seed).standard_normal((16, size))
-        starts = np.where(np.isfinite(target(starts))[:, None], starts, 0.0)
-        guess = Guess(Mixture([1.0], [np.zeros(size)], [np.ones(size)]), starts)
-
-        def report(positions: np.ndarray) -> np.ndarray:
-            return parameters.reported(joint.shared(positions))
-    elif survey.expansion and not exact:
-        target, runs_each = Target(survey.expansion, True, survey.expansion), 0
-    else:
-        screen = (survey.expansion or survey.likelihood.density()) if exact else None
-        target = Target(
-            likelihood.density(),
-            lockstep and (model.is_black_box or likelihood.seconds_per_node < 3e-7),
-            likelihood,
-            screen,
-        )
-        runs_each *= likelihood.rule.runs * likelihood.peaks
-    is_limited = likelihood.max_runs is not None and runs_each
-    limit = ((likelihood.max_runs or 0) - model.runs) / runs_each if is_limited else math.inf
-    run = draw(target, guess, options, report, broad=broad, kept=kept, max_evaluations=limit)
-    likelihood.count_runs(target.evaluations * runs_each, target.failures)
-    return dataclasses.replace(run, positions=joint.shared(run.positions)) if survey.is_joint else run

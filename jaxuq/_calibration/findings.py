@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from .exploration import Survey
 from .fit_quality import GROSS_PRIOR_SDS, GROSS_SDS
+from .survey import Survey
 
 _SHOWN_UNITS = 8
 _CUT_SHARE = 0.01

@@ -27,9 +27,10 @@ def to_record(distribution: AbstractDistribution) -> dict[str, Any]:
         import scipy.stats
 
         frozen: Any = distribution.frozen
-        if type(getattr(scipy.stats, str(frozen.dist.name), None)) is type(frozen.dist):
-            named = {name: float(value) for name, value in frozen.kwds.items()}
-            return {"scipy": frozen.dist.name, "args": [float(x) for x in frozen.args], "kwds": named}
+        name = str(frozen.dist.name)
+        if type(frozen.dist) is type(vars(scipy.stats).get(name)):
+            named = {key: float(value) for key, value in frozen.kwds.items()}
+            return {"scipy": name, "args": [float(x) for x in frozen.args], "kwds": named}
     if type(distribution) not in _FAMILIES.values():
         distribution = Tabulated.of(distribution)
     record: dict[str, Any] = {"family": type(distribution).__name__}

@@ -35,7 +35,7 @@ class AbstractSpecial(AbstractDistribution):
         if is_traced(self, z):
             return self.for_tracing().from_normal(z)
         lower, upper = self._tail_quantiles(special().ndtr(-np.abs(z)))
-        return np.where(np.less(z, 0), lower, upper)[()]
+        return namespace().where(np.less(z, 0), lower, upper)[()]
 
     def to_normal(self, x: Array) -> Array:
         if is_traced(self, x):

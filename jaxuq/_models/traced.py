@@ -135,7 +135,8 @@ class Traced(Module):
     @property
     def shapes(self) -> Any:
         """The shape of each output, in the structure of the outputs."""
-        return self.output_structure.unflatten([np.shape(v.aval) for v in self.code.jaxpr.outvars])
+        outputs: list[Any] = self.code.jaxpr.outvars
+        return self.output_structure.unflatten([v.aval.shape for v in outputs])
 
     @property
     def has_loops(self) -> bool:

@@ -8,7 +8,7 @@ import contextlib
 import io
 import os
 import sqlite3
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
 import numpy as np
@@ -19,21 +19,23 @@ _APPLICATION_ID = int.from_bytes(b"juqc")
 _FORMAT_VERSION = 1
 
 Arrays = dict[str, np.ndarray]
+# Numbers that identify a problem, given a few positions where its posterior lies.
+Signature = Callable[[np.ndarray], np.ndarray]
 
 
 class Checkpoint:
-    """`settings` must match the file's exactly, and the numbers in `signature` up to rounding."""
+    """`settings` must match the file's exactly, and `signature` at the file's own probes up to rounding."""
 
-    def __init__(self, path: str | os.PathLike, settings: str, signature: np.ndarray) -> None:
+    def __init__(self, path: str | os.PathLike, settings: str, probes: np.ndarray, signature: Signature) -> None:
         self._path, self._next = Path(path), 0
         self._path.parent.mkdir(parents=True, exist_ok=True)
         try:
-            stored_settings, stored = self._open(settings, signature)
+            stored_settings, stored = self._open(settings, probes, signature)
         except sqlite3.DatabaseError as error:
             raise InputError(f"{str(path)!r} cannot be used as a checkpoint: {error}.") from None
         if stored_settings != settings:
             changed = f"it was written with {stored_settings}, and this call has {settings}"
-        elif stored.shape != signature.shape or not np.allclose(stored, signature, 1e-9, 1e-9, equal_nan=True):
+        elif stored["probes"].shape[1:] != probes.shape[1:] or not _same(stored["values"], signature(stored["probes"])):
             changed = "the model, the data or the priors have changed"
         else:
             return
@@ -53,26 +55,31 @@ class Checkpoint:
             database.execute("INSERT INTO chunks VALUES (?, ?, ?)", (self._next, label, _pack(arrays)))
         self._next += 1
 
-    def _open(self, settings: str, signature: np.ndarray) -> tuple[str, np.ndarray]:
+    def _open(self, settings: str, probes: np.ndarray, signature: Signature) -> tuple[str, Arrays]:
         with self._transaction() as database:
             if not database.execute("SELECT 1 FROM sqlite_master").fetchone():
                 database.execute(f"PRAGMA application_id = {_APPLICATION_ID}")
                 database.execute(f"PRAGMA user_version = {_FORMAT_VERSION}")
                 database.execute("CREATE TABLE problem (settings TEXT, signature BLOB)")
                 database.execute("CREATE TABLE chunks (position INTEGER PRIMARY KEY, label TEXT, arrays BLOB)")
-                database.execute("INSERT INTO problem VALUES (?, ?)", (settings, _pack({"values": signature})))
+                arrays = {"probes": probes, "values": signature(probes)}
+                database.execute("INSERT INTO problem VALUES (?, ?)", (settings, _pack(arrays)))
             if database.execute("PRAGMA application_id").fetchone()[0] != _APPLICATION_ID:
                 raise sqlite3.DatabaseError("it is some other database")
             if database.execute("PRAGMA user_version").fetchone()[0] > _FORMAT_VERSION:
                 raise sqlite3.DatabaseError("it is from a later jaxuq")
             stored_settings, stored = database.execute("SELECT * FROM problem").fetchone()
-        return stored_settings, _unpack(stored)["values"]
+        return stored_settings, _unpack(stored)
 
     @contextlib.contextmanager
     def _transaction(self) -> Iterator[sqlite3.Connection]:
         with contextlib.closing(sqlite3.connect(self._path, timeout=60)) as database, database:
             database.execute("BEGIN IMMEDIATE")
             yield database
+
+
+def _same(stored: np.ndarray, found: np.ndarray) -> bool:
+    return stored.shape == found.shape and np.allclose(stored, found, rtol=1e-9, atol=0, equal_nan=True)
 
 
 def _pack(arrays: Arrays) -> bytes:

@@ -41,7 +41,7 @@ def draw(
 ) -> Run:
     """Sample `target`. `broad` is where tempering starts; only the first `kept` coordinates are recorded."""
     rng = np.random.default_rng([options.seed or 0, 1])
-    checkpoint = _open_checkpoint(target, guess, options, report, kept)
+    checkpoint = _open_checkpoint(target, guess, options)
     log_evidence = None
     if isinstance(options.sampler, SMC):
         start = broad or guess.mixture.widened(3)
@@ -99,14 +99,9 @@ def _starts(guess: Guess, chains: int, rng: np.random.Generator) -> np.ndarray:
     return guess.draws[rows[np.arange(chains) % groups]]
 
 
-def _open_checkpoint(
-    target: Target, guess: Guess, options: Options, report: Report, kept: int | None
-) -> Checkpoint | None:
+def _open_checkpoint(target: Target, guess: Guess, options: Options) -> Checkpoint | None:
     if options.checkpoint is None:
         return None
     path = f"{options.checkpoint}.host{jax.process_index()}" if jax.process_index() else options.checkpoint
     settings = f"sampler={options.sampler!r}, chains={options.chains}, thin={options.thin}, seed={options.seed}"
-    probes = guess.draws[:16]
-    values = report(probes[:, :kept])
-    in_own_units = [np.log(np.abs(values).ravel() + 1e-300), np.sign(values).ravel()]
-    return Checkpoint(path, settings, np.concatenate([target(probes), *in_own_units]))
+    return Checkpoint(path, settings, guess.draws[:4], target.signature or target)

@@ -29,6 +29,7 @@ class Target:
     lockstep: bool  # whether chains run well side by side in vector registers; adaptive solves do not
     evaluate_rows: Evaluate | None = None  # a batched form that is already compiled
     screen: LogDensity | None = None  # a cheap approximation, for delayed acceptance
+    signature: Evaluate | None = None  # what a checkpoint knows the problem by, if not the density itself
     evaluations: int = 0  # made by compiled chains
     failures: int = 0
     searched: int = 0  # evaluations made from Python, before and between the chains

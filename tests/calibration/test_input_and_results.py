@@ -149,3 +149,34 @@ def test_a_seed_fixes_the_result():
     assert first.shape == (3, 500)
     assert np.array_equal(first, again)
     assert not np.array_equal(first, other)
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        {"data": {"y": [1.0, 2.0, 1.5001]}},
+        {"model": lambda x: {"y": 1.0001 * x}},
+        {"noise": {"y": 0.1001}},
+        {"priors": {"x": uq.Population(uq.Normal, mean=uq.Normal(0, 2.001), sd=uq.HalfNormal(1))}},
+    ],
+)
+def test_a_checkpoint_resumes_its_own_problem_and_no_other(tmp_path, change):
+    first = uq.calibrate(**GOOD, draws=400, checkpoint=tmp_path / "chains.db")
+    longer = uq.calibrate(**GOOD, ess=5000, checkpoint=tmp_path / "chains.db")
+    np.testing.assert_array_equal(longer["x.sd"][:, :400], first["x.sd"])
+    with pytest.raises(uq.InputError, match="have changed"):
+        uq.calibrate(**GOOD | change, draws=400, checkpoint=tmp_path / "chains.db")
+
+
+def test_files_of_format_1_open(data, tmp_path):
+    """All three hold the posterior of a mean with prior N(0, 1), from units of sd 1 measured as 1, 2, 3."""
+    calibration, bare = (uq.load(data / f"stored/{kind}-1.nc") for kind in ("calibration", "posterior"))
+    priors = {"x": uq.Population(uq.Normal, mean=uq.Normal(0, 1), sd=1)}
+    checkpoint = shutil.copy(data / "stored/checkpoint-1.db", tmp_path)
+    resumed = uq.calibrate(line, {"y": [1, 2, 3]}, priors, {"y": 1}, draws=100, chains=8, checkpoint=checkpoint)
+    np.testing.assert_allclose(resumed["x.mean"], calibration["x.mean"], rtol=1e-12)
+    for draws in (calibration["x.mean"], bare["mean"]):
+        assert (draws.mean(), draws.var()) == pytest.approx((6 / 5, 2 / 5), abs=0.1)
+    np.testing.assert_allclose(calibration.units()["x.mean"], [1.1, 1.6, 2.1], atol=0.25)
+    assert calibration.share_outside("x", high=6 / 5).mean() == pytest.approx(0.5, abs=0.15)
+    calibration.report(tmp_path / "report.html")

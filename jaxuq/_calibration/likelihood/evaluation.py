@@ -96,6 +96,10 @@ class Likelihood:
         return self.groups[0].anchors.point.shape[1]
 
     @property
+    def is_simulator(self) -> bool:
+        return isinstance(self.groups[0].function, Callback)
+
+    @property
     def has_loops(self) -> bool:
         return self.groups[0].function.has_loops
 
@@ -160,7 +164,7 @@ class Likelihood:
 
     def count_runs(self, runs: float, failures: float) -> None:
         """Add runs made by compiled code to the true model's count. A simulator counts its own."""
-        if self.max_runs is not None and not isinstance(self.groups[0].function, Callback):
+        if self.max_runs is not None and not self.is_simulator:
             self.problem.model.runs += int(runs)
             self.problem.model.failed_runs += int(failures)
 
@@ -176,7 +180,7 @@ class Likelihood:
         if self.max_runs is not None and model.runs + least > self.max_runs:
             raise OutOfRuns
         units = blocks.is_real.shape[1]
-        width = 1 if on_cpu() and not isinstance(blocks.function, Callback) else 16
+        width = 1 if on_cpu() and not self.is_simulator else 16
         steps = int(np.clip(2**16 // (units * width * (3 + self.size + self.size**2)), 2, 256 // width))
         if group not in self._sent:
             shared = (self.problem.structure, blocks, self.rule.adjustable())

@@ -1,6 +1,7 @@
 """Checks what the user stated, and turns it into a `Problem`."""
 
 import functools
+import hashlib
 import itertools
 import math
 import numbers
@@ -44,6 +45,33 @@ class Problem:
     def typical_arguments(self) -> Values:
         """The unknown arguments near the middle of the priors; not at it, where a zero could hide an effect."""
         return {k: v[0] for k, v in self.prior_arguments(1, np.random.default_rng(3), reach=0.2).items()}
+
+    def points_at(self, arguments: Values, rows: np.ndarray) -> Values:
+        """`arguments` joined with the conditions of these rows. A series is that of the first of them."""
+        observations = self.observations
+        points = arguments | {name: values[rows] for name, values in observations.conditions.items()}
+        if observations.over:
+            series = observations.conditions[observations.over][observations.unit == observations.unit[rows[0]]]
+            points[observations.over] = np.tile(series, (len(rows), 1))
+        return points
+
+    def signature(self, positions: np.ndarray) -> np.ndarray:
+        """Numbers that change with the data, the priors or the model, but not with how the problem is solved."""
+        observations, parameters = self.observations, self.parameters
+        scores = np.linspace(-1, 1, len(positions)) * np.ones((len(parameters.families), 1))
+        arguments = parameters.unit_map(parameters.values(positions))(scores)
+        stated = [*parameters.names, *(f"{s.column} {s.kind.__name__} {s.sd_column}" for s in parameters.sensors)]
+        # A simulator has a fingerprint of its own, and its runs are too dear to spend on one.
+        digest = hashlib.sha256(repr([*stated, getattr(self.model.function, "fingerprint", None)]).encode())
+        for group in (observations.measured, observations.conditions, observations.extras, {"": observations.unit}):
+            for name in sorted(group):
+                digest.update(group[name].astype(float).tobytes())
+        rows = np.linspace(0, len(observations.unit) - 1, len(positions)).astype(int)
+        outputs = (
+            {} if self.model.is_black_box else self.model.run(self.points_at(arguments, rows), allow_failures=True)
+        )
+        parts = (list(digest.digest()), parameters.table(positions), *arguments.values(), *outputs.values())
+        return np.concatenate([np.ravel(part) for part in parts])
 
     def prior_arguments(self, count: int, rng: np.random.Generator, reach: float = 1.0) -> Values:
         """The model's unknown arguments for `count` units, each from its own draw of priors `reach` times as wide."""

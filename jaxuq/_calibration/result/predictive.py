@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 
 MAX_PREDICTED_VALUES = 10**8
 _NOISE_KINDS: dict[str, Any] = {kind.__name__: kind for kind in noise_models.AbstractNoise.__subclasses__()}
-_STATISTICS = {"mean": np.nanmean, "sd": np.nanstd, "min": np.nanmin, "max": np.nanmax}
+_STATISTICS: dict[str, Any] = {"mean": np.nanmean, "sd": np.nanstd, "min": np.nanmin, "max": np.nanmax}
 
 
 class Prediction(dict[str, np.ndarray]):

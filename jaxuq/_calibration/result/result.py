@@ -14,7 +14,7 @@ from ..._posterior.summary import scalars
 from ..._runtime.errors import InputError, suggest, whole_number
 from ..._samplers.loop import Run
 from ..._samplers.options import Options
-from ..exploration import Survey
+from ..survey import Survey
 from . import predictive
 from .predictive import Prediction
 from .samples import QUANTILE_SCORES, Arrays, Samples, draw_samples

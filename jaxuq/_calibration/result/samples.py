@@ -8,10 +8,11 @@ import numpy as np
 from ..._runtime.arrays import Array
 from ..._runtime.parallel import map_rows
 from ..._samplers.loop import Run
-from ..exploration import Survey, joint_density
 from ..likelihood.densities import Joint
 from ..likelihood.evaluation import Likelihood
 from ..likelihood.units import Block
+from ..sampling import joint_density
+from ..survey import Survey
 
 QUANTILE_SCORES = np.linspace(-8, 8, 161)
 _MAX_REPLICATED_ROWS = 5000

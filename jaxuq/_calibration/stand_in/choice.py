@@ -10,9 +10,10 @@ from ..._data.batches import check_outputs, make_batches, trace_for
 from ..._runtime.errors import InputError
 from ..._samplers.options import Options
 from ..._surrogates.base import AbstractMethod, AbstractScatteredMethod, AbstractSurrogate
-from ..exploration import Survey, complete, find_modes, propose, settle
+from ..exploration import complete, find_modes, propose, settle
 from ..likelihood.evaluation import Likelihood
 from ..problem.statement import Problem
+from ..survey import Survey
 from .cloud import MAX_SHIFT, Cloud, check, doubt_of, draw_cloud, spread_out, widened
 from .refinement import check_points, described, is_settled, polynomial_survey, shift_of, spline_survey, uniform_inputs
 from .view import View

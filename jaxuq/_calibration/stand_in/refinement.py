@@ -14,8 +14,9 @@ from ..._samplers.options import Options
 from ..._surrogates.base import AbstractSurrogate, Inputs
 from ..._surrogates.chaos.projection import Projection
 from ..._surrogates.spline import Spline, fit_spline
-from ..exploration import Survey, complete, find_modes, no_start, settle
+from ..exploration import complete, find_modes, no_start, settle
 from ..likelihood.evaluation import Likelihood, OutOfRuns
+from ..survey import Survey
 from .cloud import MAX_SHIFT, Cloud, Verdict, check, draw_cloud, spread_out, widened
 from .view import StandIn, View
 
