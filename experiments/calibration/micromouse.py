@@ -9,8 +9,10 @@ import jaxuq as uq
 from experiments.common import parser, write_table
 
 
-def steady_speed(volts, gain, dead_band):
-    return {"rpm": gain * (volts - jnp.clip(volts, -dead_band, dead_band))}
+def steady_speed(volts, gain, dead_band, top_speed):
+    """`gain` is the slope just past the dead band. The speeds level off, which a straight line would miss."""
+    excess = jnp.maximum(jnp.abs(volts) - dead_band, 0)
+    return {"rpm": -jnp.sign(volts) * top_speed * jnp.expm1(-gain * excess / top_speed)}
 
 
 def read_sweeps(folder):
@@ -31,8 +33,9 @@ def main(argv=None):
     options.add_argument("--data", type=Path, default=Path("../shared/data"), help="holds the micromouse folder")
     options = options.parse_args(argv)
     priors = {
-        "gain": uq.Population(uq.Normal, mean=uq.Uniform(20, 200), sd=uq.HalfNormal(20)),
+        "gain": uq.Population(uq.Normal, mean=uq.Uniform(20, 1000), sd=uq.HalfNormal(100)),
         "dead_band": uq.Population(uq.LogNormal, log_mean=uq.Normal(0, 1), log_sd=uq.HalfNormal(0.5)),
+        "top_speed": uq.Uniform(300, 1500),
     }
     posterior = uq.calibrate(
         steady_speed,

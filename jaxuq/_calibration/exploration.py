@@ -23,6 +23,8 @@ _OUT_OF_THE_RACE = 50.0
 _FIRST_WIDTH = 0.03  # of the prior's; narrow, so that a climber does not step over the peak that it is on
 # Below this cost of one exact value, an expansion saves less than it takes to make.
 _WORTH_EXPANDING = 1e-6
+# Above this one, carrying the units along repays the joint density's longer compile.
+_WORTH_CARRYING = 3e-3
 
 
 def find_modes(likelihood: Likelihood, rng: np.random.Generator, known: Modes | None = None) -> Survey:
@@ -125,7 +127,7 @@ def complete(survey: Survey, options: Options, rng: np.random.Generator) -> Surv
         if shift @ shift < 1:
             break
     survey = propose(survey, options, rng)
-    if survey.expansion:
+    if survey.expansion or survey.is_joint:
         return survey
     # The posterior is not the bell on which the rule was checked, so check it again where the draws are.
     checked = _with_rule(survey, options, rng)
@@ -156,6 +158,10 @@ def propose(survey: Survey, options: Options, rng: np.random.Generator) -> Surve
     expansion = None
     if len(modes) == 1 and likelihood.seconds_per_node * likelihood.rule.runs > _WORTH_EXPANDING:
         expansion = expand(likelihood, modes.centres[0], modes.scales[0], tolerance_for(options), rng)
+    is_plain = likelihood.size > 1 and likelihood.is_anchored and likelihood.peaks == len(modes) == 1
+    is_dear = likelihood.rule.runs > 100 and likelihood.seconds_per_node * likelihood.rule.runs > _WORTH_CARRYING
+    if is_plain and is_dear and not expansion and options.sampler is None:
+        return dataclasses.replace(survey, is_joint=True)
     guess = survey.guess
     if size <= MAX_DENSE:
         broad, count = (None, 256) if expansion else (survey.broad(), 600 + 150 * size + 30 * len(modes))

@@ -7,6 +7,7 @@ import numpy as np
 import scipy.special
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from scipy.interpolate import PchipInterpolator
 
 Arrays = dict[str, np.ndarray]
 
@@ -24,7 +25,9 @@ def marginals(draws: Arrays, priors: dict[str, tuple[np.ndarray, np.ndarray]]) -
         counts = np.histogram(values, edges)[0] / values.size
         panel.stairs(counts, edges, fill=True, color=_MODEL, alpha=0.75, label="posterior")
         if name in priors:
-            levels = scipy.special.ndtr(np.interp(edges, priors[name][1], priors[name][0]))
+            quantiles, first = np.unique(priors[name][1], return_index=True)
+            score_of = PchipInterpolator(quantiles, priors[name][0][first])
+            levels = scipy.special.ndtr(score_of(np.clip(edges, quantiles[0], quantiles[-1])))
             panel.plot((edges[1:] + edges[:-1]) / 2, np.diff(levels), color=_PRIOR, label="prior")
         panel.set_yticks([])
     panels[0].legend(frameon=False, fontsize=8, loc="upper right")

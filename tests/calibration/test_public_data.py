@@ -5,6 +5,7 @@ import json
 import jax.numpy as jnp
 import numpy as np
 import pytest
+from scipy import optimize
 
 import jaxuq as uq
 from experiments.calibration import micromouse
@@ -70,11 +71,16 @@ def test_theophylline(public, correlated):
     assert covers(posterior["conc.noise"], fit["sigma"])
 
 
-def test_micromouse_sweeps_agree_with_straight_lines(public, tmp_path):
+def test_micromouse_sweeps_agree_with_each_motors_own_least_squares(public, tmp_path):
     sweeps = micromouse.read_sweeps(public)
     posterior = micromouse.main(["--data", str(public), "--out", str(tmp_path), "--quick"])
+    top = posterior["top_speed"].mean()
+
+    def curve(volts, gain, dead_band):
+        return np.sign(volts) * top * (1 - np.exp(-gain * np.maximum(abs(volts) - dead_band, 0) / top))
+
     for label, row in posterior.units().iterrows():
-        own = sweeps[(sweeps.motor == label) & (sweeps.volts.abs() > 2.5)]
-        gain = np.polyfit(own.volts.abs(), own.rpm.abs(), 1)[0]
-        assert row["gain.mean"] == pytest.approx(gain, rel=0.1)
-        assert 0 < row["dead_band.q05"] < row["dead_band.q95"] < 2.5
+        own = sweeps[sweeps.motor == label]
+        gain, dead_band = optimize.curve_fit(curve, own.volts, own.rpm, [400, 1.3])[0]
+        assert row["gain.mean"] == pytest.approx(gain, abs=2 * row["gain.sd"])
+        assert row["dead_band.mean"] == pytest.approx(dead_band, abs=2 * row["dead_band.sd"])

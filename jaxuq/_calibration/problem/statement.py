@@ -70,7 +70,12 @@ class Problem:
         outputs = (
             {} if self.model.is_black_box else self.model.run(self.points_at(arguments, rows), allow_failures=True)
         )
-        parts = (list(digest.digest()), parameters.table(positions), *arguments.values(), *outputs.values())
+        parts = (
+            np.frombuffer(digest.digest(), np.uint8),
+            parameters.table(positions),
+            *arguments.values(),
+            *outputs.values(),
+        )
         return np.concatenate([np.ravel(part) for part in parts])
 
     def prior_arguments(self, count: int, rng: np.random.Generator, reach: float = 1.0) -> Values:
