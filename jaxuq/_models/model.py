@@ -111,6 +111,8 @@ class Model:
         except (TypeError, ValueError, IndexError) as error:
             is_jax_error = isinstance(error, jax.errors.JAXTypeError | jax.errors.JAXIndexError)
             if not is_jax_error and not self._works_on_numbers(example):
+                if "integer" in str(error):
+                    error.add_note("jaxuq passes every argument as a float. To index with one, use .astype(int).")
                 raise
             raise InputError(
                 f"JAX cannot trace the model ({str(error).splitlines()[0]}). Write it with jax.numpy and "

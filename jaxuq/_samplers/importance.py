@@ -10,7 +10,7 @@ from .target import Evaluate
 _MAX_ROUNDS = 12
 _MAX_SPLITS = 8
 _GOOD_ENOUGH = 0.55
-_DEFENSIVE_SHARE = 0.03
+_WIDER_SHARE, _DEFENSIVE_SHARE = 0.12, 0.02
 # A t with the covariance of a normal target is too narrow at the shoulders; this much wider is best.
 _SCALE_PER_SD = 0.97
 
@@ -60,7 +60,10 @@ def adapt(evaluate: Evaluate, mixture: Mixture, broad: Mixture | None, size: int
     has_several_modes = len(mixture.weights) > 1
     best, stalled = Guess(mixture, mixture.centres, 0.0, has_several_modes), 0
     for _ in range(_MAX_ROUNDS):
-        proposal = mixture.joined(broad or mixture.widened(3), _DEFENSIVE_SHARE)
+        # Wider copies keep a chain from sticking in a tail that the fit has too few draws to see.
+        proposal = mixture.joined(mixture.widened(1.7), _WIDER_SHARE).joined(
+            broad or mixture.widened(4), _DEFENSIVE_SHARE
+        )
         points = proposal.sample(size, rng)
         log_weights = evaluate(points) - proposal(points)
         log_weights[~np.isfinite(log_weights)] = -np.inf

@@ -180,3 +180,15 @@ def test_files_of_format_1_open(data, tmp_path):
     np.testing.assert_allclose(calibration.units()["x.mean"], [1.1, 1.6, 2.1], atol=0.25)
     assert calibration.share_outside("x", high=6 / 5).mean() == pytest.approx(0.5, abs=0.15)
     calibration.report(tmp_path / "report.html")
+
+
+def test_predictions_use_the_conditions_of_the_data_and_not_the_defaults(posterior):
+    def model(x, load=1.0):
+        return {"y": x * load, "unmeasured": jnp.sqrt(x - 2)}
+
+    at_two = uq.calibrate(model, {"y": [3.8, 4.0, 4.2, 4.0], "load": [2] * 4}, {"x": POPULATION}, {"y": 0.1})
+    assert np.median(at_two.predict()["y"]) == pytest.approx(4, abs=0.05)
+    with pytest.raises(uq.InputError, match="Did you mean 'load'"):
+        at_two.predict(pd.DataFrame({"Lod": [2, 3]}))
+    with pytest.raises(uq.InputError, match="'load' varied in the data"):
+        posterior.predict()

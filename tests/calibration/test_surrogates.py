@@ -106,3 +106,19 @@ def test_delayed_acceptance_is_exact_on_a_poor_surrogate(agrees):
 def test_a_black_box_can_be_sampled_directly(agrees, sampler):
     model = uq.BlackBox(lambda x: {"y": np.exp(2 * x)})
     agrees(uq.calibrate(model, **PROBLEM, surrogate=None, sampler=sampler)["x"], *exact(), sd_error=0.1)
+
+
+def test_a_shared_grid_of_times_is_checked_where_the_posterior_lies(agrees):
+    """The rise is slow at the middle of the prior, and too quick for the first grid at the posterior."""
+    rng = np.random.default_rng(0)
+    time = rng.uniform(0, 10, 600) ** 1.3
+    measured = -np.expm1(-60 * time) + rng.normal(0, 0.002, 600)
+    table, priors = {"unit": np.arange(600) // 15, "time": time, "y": measured}, {"k": uq.LogNormal(0, 2)}
+    model = uq.BlackBox(lambda time, k: {"y": -np.expm1(-k * time)})
+    posterior = uq.calibrate(model, table, priors, {"y": 0.002}, unit="unit", over="time")
+    grid = np.linspace(55, 65, 2000)
+    errors = (measured + np.expm1(-grid[:, None] * time)) / 0.002
+    weights = special.softmax(stats.lognorm(2).logpdf(grid) - (errors**2).sum(axis=1) / 2)
+    agrees(posterior["k"], weights @ grid, np.sqrt(weights @ (grid - weights @ grid) ** 2))
+    with pytest.raises(uq.InputError, match="surrogate first"):
+        posterior.share_outside("y", high=1)

@@ -120,10 +120,12 @@ def state_problem(
     model = Model(function, list(noise))
     model.check_names([*priors, *model.required], "")
     parameters = _parameters(priors, noise, [correlated] if isinstance(correlated, str) else list(correlated or ()))
+    taken = {*model.arguments, *priors, *noise, layout["unit"], *(sensor.sd_column for sensor in parameters.sensors)}
+    further = [name for name in layout["columns"] or () if name not in taken and model.takes_any_name]
     observations = read_observations(
         data,
         outputs=list(noise),
-        arguments=model.arguments,
+        arguments=[*model.arguments, *further],
         unknown=list(priors),
         extras=[sensor.sd_column for sensor in parameters.sensors if sensor.sd_column],
         **layout,
@@ -141,6 +143,11 @@ def _parameters(priors: Mapping[str, Any], noise: Mapping[str, Any], correlated:
         if name in populations:
             families[name], own = _family(name, prior)
             stated |= {f"{name}.{field}": value for field, value in own.items()}
+        elif isinstance(prior, numbers.Real):
+            raise InputError(
+                f"The prior of {name!r} must be a continuous distribution. To fix it at {prior}, give it a default or "
+                f"a column, or use functools.partial(model, {name}={prior})."
+            )
         else:
             stated[name] = _scalar(as_distribution(prior, f"The prior of {name!r}"), name)
     for name in correlated:
@@ -177,12 +184,16 @@ def _family(argument: str, population: Population) -> tuple[Family, dict[str, An
     middle = {k: float(v.from_normal(0.0)) if is_distribution(v) else v for k, v in own.items()}
 
     def build(fields: Values) -> AbstractDistribution:
-        return as_distribution(population.family(**fields), f"What the family of {argument!r} returns")
+        if not isinstance(distribution := population.family(**fields), AbstractDistribution):
+            raise InputError(f"Its family must return a jaxuq distribution, which JAX can trace, not {distribution!r}.")
+        return distribution
 
     try:
         low, high = build(middle).support
     except InputError as error:
-        raise InputError(f"The population of {argument!r} is impossible at the middle of its priors. {error}") from None
+        raise InputError(
+            f"The population of {argument!r} cannot be built at the middle of its priors. {error}"
+        ) from None
     for field, prior in own.items():
         if is_distribution(prior) and _must_be_positive(lambda value, f=field: build({**middle, f: value})):  # type: ignore[misc]
             own[field] = _positive(prior, f"{argument}.{field}")

@@ -8,7 +8,7 @@ import scipy.special
 
 from ..._data.tables import read_table
 from ..._models.model import Model
-from ..._runtime.errors import InputError
+from ..._runtime.errors import InputError, suggest
 from ..problem import noise as noise_models
 from ..problem.parameters import Sensor
 from .samples import QUANTILE_SCORES, Arrays, Samples
@@ -51,6 +51,10 @@ def read_conditions(conditions: Any, model: Model, unknown: list[str], columns: 
     else:
         table = read_table(conditions, model.arguments, {k: v for k, v in columns.items() if k in model.arguments})
         given = {name: table.numbers(header) for name in model.arguments if (header := table.find(name))}
+        if not given:
+            raise InputError(
+                f"No column of the conditions names an argument. {suggest(table.headers[0], model.arguments)}"
+            )
     for name, values in given.items():
         if name in unknown:
             raise InputError(f"{name!r} was inferred, so it cannot also be a condition.")
@@ -74,7 +78,9 @@ def run_predictions(model: Model, arguments: Arrays, conditions: Arrays, over: s
         points = {k: np.repeat(v, count) for k, v in arguments.items()} | {
             k: np.tile(v, draws) for k, v in columns.items()
         }
-        return Prediction({k: v.reshape(draws, *shape, *v.shape[1:]) for k, v in model.run(points).items()})
+        return Prediction(
+            {k: v.reshape(draws, *shape, *v.shape[1:]) for k, v in model.run(points, allow_failures=True).items()}
+        )
     time = columns.pop(str(over))
     outputs: Arrays = {}
     series = np.unique(np.column_stack([0 * time, *columns.values()]), axis=0, return_inverse=True)[1].ravel()
@@ -82,7 +88,9 @@ def run_predictions(model: Model, arguments: Arrays, conditions: Arrays, over: s
         rows = np.flatnonzero(series == index)
         rows = rows[np.argsort(time[rows], kind="stable")]
         fixed = {name: np.full(draws, values[rows[0]]) for name, values in columns.items()}
-        for name, values in model.run(arguments | fixed | {str(over): np.tile(time[rows], (draws, 1))}).items():
+        for name, values in model.run(
+            arguments | fixed | {str(over): np.tile(time[rows], (draws, 1))}, allow_failures=True
+        ).items():
             outputs.setdefault(name, np.empty((draws, count)))[:, rows] = values.reshape(draws, -1)
     return Prediction({name: values.reshape(draws, *shape) for name, values in outputs.items()})
 
@@ -112,11 +120,18 @@ def compare(observed: Arrays, rows: np.ndarray, replicates: Arrays) -> "pd.DataF
     return pd.DataFrame(list(table.values()), index, ["observed", "q05", "q50", "q95", "share_above"])
 
 
-def constant_conditions(samples: Samples, unit: int, model: Model, over: str | None) -> Arrays:
-    """The conditions that a measured unit had throughout, such as its dose, which a prediction need not repeat."""
-    rows = samples.rows["unit"] == unit
-    own = {k: v[rows] for k, v in samples.observed_data.items() if k in model.arguments and k != over}
-    return {k: np.asarray(v[0]) for k, v in own.items() if np.ptp(v) == 0 and k not in samples.replicates}
+def with_usual_conditions(given: Arrays, samples: Samples, unit: int | None, model: Model, over: str | None) -> Arrays:
+    """`given`, and any other condition of the data that had one value throughout: for this unit, or for all.
+
+    A condition that varied must be given. The model's default was not what the data were taken at.
+    """
+    rows = slice(None) if unit is None else samples.rows["unit"] == unit
+    usual = {}
+    for name in samples.observed_data.keys() & set(model.arguments) - given.keys() - samples.replicates.keys():
+        if name == over or np.ptp(values := samples.observed_data[name][rows]):
+            raise InputError(f"{name!r} varied in the data, so a prediction needs its value: {{{name!r}: ...}}.")
+        usual[name] = np.asarray(values[0])
+    return usual | given
 
 
 def fleets(samples: Samples, shared: list[str], count: int, size: int) -> Arrays:

@@ -8,10 +8,10 @@ from typing import TYPE_CHECKING, Any, Self
 import numpy as np
 import scipy.special
 
-from ..._models.model import Model
+from ..._models.model import Model, describe_failures
 from ..._posterior.posterior import Posterior, stored_name
 from ..._posterior.summary import scalars
-from ..._runtime.errors import InputError, suggest, whole_number
+from ..._runtime.errors import InputError, ModelError, suggest, whole_number
 from ..._samplers.loop import Run
 from ..._samplers.options import Options
 from ..survey import Survey
@@ -23,6 +23,8 @@ if TYPE_CHECKING:
     import pandas as pd
     import xarray as xr
     from matplotlib.figure import Figure
+
+_FLEETS, _FLEET_SIZE = 100, 2048
 
 
 class CalibrationResult(Posterior):
@@ -89,24 +91,30 @@ class CalibrationResult(Posterior):
         return self._samples.new_units[name].copy()
 
     def share_outside(
-        self, name: str, low: float = -np.inf, high: float = np.inf, conditions: Any = None
+        self, name: str, low: float | None = None, high: float | None = None, conditions: Any = None
     ) -> np.ndarray:
         """Draws of the share of production below `low` or above `high`. Their spread is its uncertainty.
 
-        `name` is a population, or an output at one set of `conditions`. An output's share is counted on 4,096
-        simulated units for each of 200 draws.
+        `name` is a population, or an output at one set of `conditions`. An output's share is counted on 2,048
+        simulated units for each of 100 draws.
         """
+        low, high = -np.inf if low is None else low, np.inf if high is None else high
         if not low < high:
             raise InputError(f"low ({low}) must be less than high ({high}).")
         if name in self._samples.quantiles:
             scores = [np.interp([low, high], row, QUANTILE_SCORES) for row in self._samples.quantiles[name]]
             return scipy.special.ndtr(np.array(scores) * [1, -1]).sum(axis=1)
-        outputs = self._run(predictive.fleets(self._samples, self.facts["shared"], 200, 4096), conditions)
+        if self._model().is_black_box:
+            raise InputError(
+                f"{name!r} is no population, and the share of an output takes {_FLEETS * _FLEET_SIZE:,} runs. Give the "
+                "result a surrogate first: posterior.model = uq.fit(model, inputs that cover the population)."
+            )
+        outputs = self._run(predictive.fleets(self._samples, self.facts["shared"], _FLEETS, _FLEET_SIZE), conditions)
         if name not in outputs:
             raise InputError(f"{name!r} is no population or output. {suggest(name, [*self._samples.units, *outputs])}")
-        if outputs[name].size != 200 * 4096:
+        if outputs[name].size != _FLEETS * _FLEET_SIZE:
             raise InputError(f"{name!r} has several values at these conditions. Give one set of conditions.")
-        return ((outputs[name] < low) | (outputs[name] > high)).reshape(200, -1).mean(axis=1)
+        return 1 - ((outputs[name] >= low) & (outputs[name] <= high)).reshape(_FLEETS, -1).mean(axis=1)
 
     def predict(
         self, conditions: Any = None, unit: Any = None, *, noise: bool = False, draws: int | None = None
@@ -121,13 +129,12 @@ class CalibrationResult(Posterior):
         """
         samples, is_slow = self._samples, self._model().is_black_box
         count = (200 if is_slow else 4000) if draws is None else whole_number("draws", draws)
-        values, fixed = samples.new_units, {}
+        values, index = samples.new_units, None
         if unit is not None:
             index = self._unit_index(unit)
             values = samples.values | {name: own[:, index] for name, own in samples.units.items()}
-            fixed = predictive.constant_conditions(samples, index, self._model(), self.facts["over"])
         values = {name: v[np.arange(count) * len(v) // count] for name, v in values.items()}
-        prediction = self._run({k: values[k] for k in (*self.facts["shared"], *samples.units)}, conditions, fixed)
+        prediction = self._run({k: values[k] for k in (*self.facts["shared"], *samples.units)}, conditions, index)
         if noise:
             predictive.add_noise(prediction, self.facts["sensors"], values, np.random.default_rng(self.facts["seed"]))
         return prediction
@@ -145,10 +152,15 @@ class CalibrationResult(Posterior):
             raise InputError("A stored result holds no code. Give it its model first: posterior.model = your_model.")
         return Model(self.model)
 
-    def _run(self, arguments: Arrays, conditions: Any, fixed: Arrays | None = None) -> Prediction:
+    def _run(self, arguments: Arrays, conditions: Any, unit: int | None = None) -> Prediction:
         model = self._model()
         given = predictive.read_conditions(conditions, model, list(arguments), self.facts["columns"])
-        return predictive.run_predictions(model, arguments, (fixed or {}) | given, self.facts["over"])
+        given = predictive.with_usual_conditions(given, self._samples, unit, model, self.facts["over"])
+        prediction = predictive.run_predictions(model, arguments, given, self.facts["over"])
+        # An output that was never measured may be undefined for some units; the measured ones must not be.
+        if not all(np.isfinite(prediction.get(name, 0)).all() for name in self._samples.replicates):
+            raise ModelError(f"The model fails for some of the draws.\n{describe_failures(model.failures)}")
+        return prediction
 
     def _unit_index(self, unit: Any) -> int:
         labels = self._samples.labels["unit"].tolist()

@@ -14,9 +14,9 @@ from ..exploration import complete, find_modes, propose, settle
 from ..likelihood.evaluation import Likelihood
 from ..problem.statement import Problem
 from ..survey import Survey
-from .cloud import MAX_SHIFT, Cloud, check, doubt_of, draw_cloud, spread_out, widened
+from .cloud import MAX_SHIFT, Cloud, check, doubt_of, draw_cloud, shift_from_shared_grid, spread_out, widened
 from .refinement import check_points, described, is_settled, polynomial_survey, shift_of, spline_survey, uniform_inputs
-from .view import View
+from .view import TIME_GRIDS, View
 
 AUTOMATIC = "auto"
 DEFAULT_MAX_RUNS = 2000
@@ -42,36 +42,52 @@ def survey_problem(
             "surrogate must be a method such as uq.Projection(order=3), a fitted surrogate, or None for the true "
             f"model, not {surrogate!r}."
         )
-    rng, model = np.random.default_rng([options.seed or 0, 0]), problem.model
-    is_cheap = not model.is_black_box and max_runs >= _AMPLE_RUNS
-    true = true_likelihood(problem, max_runs) if surrogate is None or not model.is_black_box else None
-
-    def on_true_model() -> Survey:
-        assert true is not None
+    rng, is_black_box = np.random.default_rng([options.seed or 0, 0]), problem.model.is_black_box
+    true = true_likelihood(problem, max_runs) if surrogate is None or not is_black_box else None
+    affordable = true if not is_black_box and max_runs >= _AMPLE_RUNS else None
+    if true and (surrogate is None or (surrogate is AUTOMATIC and affordable and not (true.has_loops and true.size))):
         return complete(find_modes(true, rng), options, rng)
+    continuous = list(surrogate.inputs) if isinstance(surrogate, AbstractSurrogate) else None
+    view = View(problem, rng, max_runs, continuous, TIME_GRIDS)
+    while True:
+        if surrogate is AUTOMATIC and affordable:
+            survey = polynomial_survey(view, affordable, options, rng)
+        else:
+            survey = _in_few_runs(view, surrogate, affordable, options, rng, only_screens)
+        is_on_grid = view.probes and survey.facts and not survey.trouble
+        if (
+            not is_on_grid
+            or shift_from_shared_grid(view, draw_cloud(view, survey.likelihood, survey.guess.draws, rng)) <= MAX_SHIFT
+        ):
+            return survey
+        view = View(problem, rng, max_runs, continuous, view.finer_grids)
 
-    if true and (surrogate is None or (surrogate is AUTOMATIC and is_cheap and not (true.has_loops and true.size))):
-        return on_true_model()
-    fitted = surrogate if isinstance(surrogate, AbstractSurrogate) else None
-    view = View(problem, rng, max_runs, list(fitted.inputs) if fitted else None)
-    if true and surrogate is AUTOMATIC and is_cheap:
-        return polynomial_survey(view, true, options, rng)
-    if max_runs == math.inf:
-        view.max_runs = model.runs + max(DEFAULT_MAX_RUNS, _RUNS_PER_CASE * len(view.cases))
-    if fitted:
-        _require_same_problem(view, fitted)
-    if fitted and not only_screens and (survey := _on_fitted(view, fitted, options, rng)):
-        return survey
+
+def _in_few_runs(
+    view: View,
+    surrogate: Any,
+    affordable: Likelihood | None,
+    options: Options,
+    rng: np.random.Generator,
+    only_screens: bool,
+) -> Survey:
+    """The survey on the library's spline, or on the user's surrogate. `affordable` is the true model, if it is."""
+    max_runs = view.max_runs
+    if isinstance(surrogate, AbstractSurrogate):
+        _require_same_problem(view, surrogate)
+        if not only_screens and (survey := _on_fitted(view, surrogate, options, rng)):
+            return survey
     if only_screens:
         options = dataclasses.replace(options, ess=None, draws=500, check=False)
-    reference = spline_survey(view, options, rng)
+    if max_runs == math.inf:
+        view.max_runs = view.runs + max(DEFAULT_MAX_RUNS, _RUNS_PER_CASE * len(view.cases))
+    reference, view.max_runs = spline_survey(view, options, rng), max_runs
     if only_screens:
         reference = dataclasses.replace(reference, trouble="")
-    if reference.trouble and is_cheap:
-        reference, view.max_runs = on_true_model(), max_runs
+    if reference.trouble and affordable:
+        reference = complete(find_modes(affordable, rng), options, rng)
     if surrogate is AUTOMATIC or (options.check and (reference.trouble or reference.fit.is_gross)):
         return reference
-    view.max_runs = max_runs
     return _against_reference(view, surrogate, reference, options, rng)
 
 

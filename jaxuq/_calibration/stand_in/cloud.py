@@ -137,6 +137,21 @@ def check(view: View, stand_in: StandIn, cloud: Cloud, count: int) -> Verdict:
     return Verdict(math.sqrt(moving * (2 if size else 1)), math.sqrt(plain), shares[~worked].sum(), outside)
 
 
+def shift_from_shared_grid(view: View, cloud: Cloud) -> float:
+    """How far the posterior could move because the model was run on one grid of times, and not on each unit's."""
+    observations, parameters, squares = view.problem.observations, view.problem.parameters, []
+    for index in spread_out(cloud.x, cloud.x[:0], 3):
+        values = parameters.values(cloud.positions[index])
+        for rows in view.probes:
+            compared, errors = view.on_own_times(parameters.unit_map(values)(cloud.scores[index]), rows), 0.0
+            for sensor in parameters.sensors:
+                noise = sensor.noise(values, {name: column[rows] for name, column in observations.extras.items()})
+                own, read = compared[sensor.column]
+                errors += np.nansum((noise.residual(own, read) - noise.residual(own, own)) ** 2)
+            squares.append(errors / len(rows))
+    return math.sqrt(max(squares) * len(observations.unit))
+
+
 def _squared_error(view: View, row: int, values: Values, vectors: dict[str, np.ndarray]) -> tuple[float, float]:
     """The squared shift if the whole data set had this draw's error, and the mean squared error of a cell.
 

@@ -5,7 +5,8 @@ end. So are the times of a series. Each row of the data then reads one *slot* of
 """
 
 import dataclasses
-from collections.abc import Collection
+import math
+from collections.abc import Collection, Sequence
 from typing import Any
 
 import equinox as eqx
@@ -21,8 +22,10 @@ from ..likelihood.evaluation import Likelihood, OutOfRuns
 from ..problem.statement import Problem
 
 SLOT = "<slot>"  # no argument can have this name
-_TIME_GRIDS = (160, 1280)
-_SAME_SERIES = 3e-5
+TIME_GRIDS = (160, 1280)
+_MOST_PROBED_TIMES = 5000
+# A first sieve, at the middle of the priors. The test that counts is made at the posterior, against the noise.
+_SAME_SERIES = 1e-3
 
 
 class StandIn(Module):
@@ -75,7 +78,12 @@ class View:
     """
 
     def __init__(
-        self, problem: Problem, rng: np.random.Generator, max_runs: float, continuous: Collection[str] | None = None
+        self,
+        problem: Problem,
+        rng: np.random.Generator,
+        max_runs: float,
+        continuous: Collection[str] | None,
+        grid_sizes: Sequence[int],
     ) -> None:
         self.problem, self.max_runs = problem, max_runs
         observations = problem.observations
@@ -86,8 +94,10 @@ class View:
         listed = {name: values for name, values in conditions.items() if name not in continuous}
         self.cases, self.slots = _distinct(listed, len(observations.unit))
         self.times: np.ndarray | None = None
+        self.probes: list[np.ndarray] = []  # rows whose own times are not the grid that the model is run on
+        self.finer_grids: Sequence[int] = ()
         if observations.over:
-            self._lay_out_series(observations.over)
+            self._lay_out_series(observations.over, grid_sizes)
         rows = rng.integers(len(observations.unit), size=2000)
         plausible = problem.prior_arguments(len(rows), rng) | {k: v[rows] for k, v in self.continuous.items()}
         self.inputs = tuple(plausible)
@@ -172,43 +182,53 @@ class View:
                 }
         return {name: np.hstack([parts[i][name] for i in range(len(cases))]) for name in observations.measured}
 
-    def _lay_out_series(self, over: str) -> None:
+    def _lay_out_series(self, over: str, grid_sizes: Sequence[int]) -> None:
         """Run on one grid of times if that gives what each unit's own times give, and else on each unit's own."""
         observations = self.problem.observations
-        time, units = (
-            observations.conditions[over],
-            np.split(np.arange(len(self.slots)), np.flatnonzero(np.diff(observations.unit)) + 1),
-        )
-        cases, case_of_row, union = self.cases, self.slots, np.unique(time)
+        units = np.split(np.arange(len(self.slots)), np.flatnonzero(np.diff(observations.unit)) + 1)
+        time, cases, case_of_row = observations.conditions[over], self.cases, self.slots
+        union = np.unique(time)
         odd = [rows for rows in units if not np.array_equal(time[rows], union)]
-        for size in _TIME_GRIDS:
-            is_exact = len(union) <= size or not odd
+        for place, size in enumerate(grid_sizes):
+            is_exact = len(union) <= 2 * size or not odd
             blend = (np.quantile(union, np.linspace(0, 1, size)) + np.linspace(union[0], union[-1], size)) / 2
             grid = union if is_exact else blend
             self.cases, self.times = [{**case, over: grid} for case in cases], None if is_exact else grid
             self.slots = case_of_row * len(grid) + np.interp(time, grid, np.arange(len(grid)))
-            probes = [max(odd, key=lambda rows: time[rows[0]]), min(odd, key=len)] if odd else []
-            if all(self._grid_serves(rows, cases[int(case_of_row[rows[0]])], grid) for rows in probes):
+            self.finer_grids = () if is_exact else grid_sizes[place + 1 :]
+            self.probes = [max(odd, key=lambda rows: time[rows[0]]), min(odd, key=len)] if odd else []
+            if not is_exact:  # one run at the times of many units shows where the grid is too coarse
+                alike = np.flatnonzero(case_of_row == case_of_row[0])
+                alike = alike[np.unique(time[alike], return_index=True)[1]]
+                self.probes.append(alike[:: math.ceil(len(alike) / _MOST_PROBED_TIMES)])
+            compared = (self.on_own_times(self.problem.typical_arguments, rows) for rows in self.probes)
+            if all(
+                np.abs(own - read).max() <= _SAME_SERIES * np.abs(own).max()
+                for c in compared
+                for own, read in c.values()
+            ):
                 return
             if is_exact:
                 break
-        self.cases, self.times, first_slots = [], None, {}
+        self.cases, self.times, self.probes, first_slots = [], None, [], {}
+        self.slots = np.zeros(len(time))
         for rows in units:
             if (key := (case_of_row[rows[0]], time[rows].tobytes())) not in first_slots:
-                first_slots[key] = sum(len(case[over]) for case in self.cases)
+                first_slots[key] = self.slot_count
                 self.cases.append({**cases[int(key[0])], over: time[rows]})
             self.slots[rows] = first_slots[key] + np.arange(len(rows))
 
-    def _grid_serves(self, rows: np.ndarray, case: dict, grid: np.ndarray) -> bool:
-        observations, over = self.problem.observations, self.problem.observations.over
-        point = self.problem.typical_arguments | {name: values[rows[0]] for name, values in self.continuous.items()}
-        both = [{**case, over: observations.conditions[str(over)][rows]}, {**case, over: grid}]
-        for values in self._run_cases({k: np.reshape(v, 1) for k, v in point.items()}, both, True).values():
-            own, on_grid = np.split(values[0], [len(rows)])
-            error = own - read_slots(on_grid, self.slots[rows] % len(grid), self.times)
-            if not np.abs(error).max() <= _SAME_SERIES * np.ptp(on_grid):
-                return False
-        return True
+    def on_own_times(self, arguments: dict[str, Array], rows: np.ndarray) -> dict[str, tuple[np.ndarray, np.ndarray]]:
+        """Each column as the true model gives it at the times of these rows, and as read from the shared grid."""
+        observations, over = self.problem.observations, str(self.problem.observations.over)
+        if self.max_runs - self.runs < 2:
+            raise OutOfRuns
+        case, slots = np.divmod(self.slots[rows], len(self.cases[0][over]))
+        on_grid = self.cases[int(case[0])]
+        point = arguments | {name: values[rows[0]] for name, values in self.continuous.items()}
+        both = [{**on_grid, over: observations.conditions[over][rows]}, on_grid]
+        outputs = self._run_cases({k: np.reshape(v, 1) for k, v in point.items()}, both, True)
+        return {k: (v[0, : len(rows)], read_slots(v[0, len(rows) :], slots, self.times)) for k, v in outputs.items()}
 
 
 def _continuous(conditions: dict[str, np.ndarray], has_populations: bool) -> list[str]:
