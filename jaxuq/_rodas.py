@@ -117,8 +117,9 @@ class Rodas(diffrax.AbstractAdaptiveSolver):
 
         jacobian = jax.jacfwd(field, 1, holomorphic=jnp.iscomplexobj(y))(t0, y)
         slope, drift = jax.jvp(lambda t: field(t, y), (t0,), (h,))
-        # A source such as sqrt(t) has no slope at 0. The step loses order there, and is shortened.
-        drift = jnp.where(jnp.isfinite(drift), drift, 0)
+        # sqrt(t) and sqrt(y) have no slope at 0, and an infinite Jacobian would hold the state there for ever.
+        # Without that slope the step loses order, and is shortened.
+        drift, jacobian = (jnp.where(jnp.isfinite(part), part, 0) for part in (drift, jacobian))
         solve = _linear_solver(jnp.eye(y.size, dtype=y.dtype) / _GAMMA - jacobian)
         a, c, d = (jnp.asarray(table, y.dtype) for table in (_NEXT_A, _NEXT_C, _NEXT_D))
 

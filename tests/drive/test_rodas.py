@@ -96,3 +96,9 @@ def test_elimination_pivots(size):
     matrices = np.random.default_rng(size).normal(size=(20, size, size))
     matrices[:, 0, : size - 1] = 0
     np.testing.assert_allclose(jax.jit(jax.vmap(_invert))(matrices), np.linalg.inv(matrices), rtol=1e-7, atol=1e-9)
+
+
+def test_a_tank_fills_from_empty_where_its_jacobian_is_infinite():
+    levels = np.array([0.01, 0.25, 0.81])
+    times = -2 * (np.sqrt(levels) + np.log1p(-np.sqrt(levels)))
+    assert solve(lambda t, y, _: 1 - jnp.sqrt(y), 0.0, times).ys == pytest.approx(levels, rel=1e-5)
