@@ -7,6 +7,7 @@ import numpy as np
 from .._data.observations import Observations
 from .directions import Directions
 from .gauss_newton import Fit
+from .search import unexplained
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -58,6 +59,10 @@ class Estimate:
         self.sd = dict(zip(names, np.sqrt(np.diag(self._covariance)).tolist(), strict=True))
         self.noise = self._rms_by_output(np.where(spent, np.nan, sd))
         self.findings = self._findings(self._rms_by_output(point.residual))
+        self.findings += [
+            f"The fit misses most of the pattern in {name}. Check the model, or try another start."
+            for name in unexplained(point)
+        ]
         if not fit.converged:
             self.findings.insert(0, "The fit did not converge.")
 

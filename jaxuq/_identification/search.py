@@ -10,6 +10,7 @@ from .gauss_newton import Fit, descend
 from .problem import Point, Problem
 
 _STARTS = 8
+_STARTS_IF_LOST = 64  # further ones for a formula whose best fit explains little of the data
 # Steps for a start given by the user or the best so far, for a scattered one, and for each Optax optimiser.
 _STEPS_IF_CHEAP, _STEPS_IF_COSTLY = (3000, 100, 200), (300, 40, 30)
 _MISFIT = 0.02  # a pattern in the residuals counts once it is this share of the spread of the data
@@ -19,7 +20,8 @@ def search(problem: Problem, given: np.ndarray, starts: int | None, optimizer: A
     """The best fit, or None if the model fails at every start. `given` has a row for each of the user's."""
     is_cheap = problem.predictions.is_cheap
     many_steps, few_steps, optax_steps = _STEPS_IF_CHEAP if is_cheap else _STEPS_IF_COSTLY
-    scattered = _scatter(problem, max((starts or _STARTS) - len(given), 0), np.random.default_rng(seed))
+    random = np.random.default_rng(seed)
+    scattered = _scatter(problem, max((starts or _STARTS) - len(given), 0), random)
     optimizers = () if optimizer is None else (optimizer,)
 
     def improve(best: Fit | None, points: Iterable[np.ndarray], optimizers: Sequence, steps: int) -> Fit | None:
@@ -38,12 +40,29 @@ def search(problem: Problem, given: np.ndarray, starts: int | None, optimizer: A
     best = improve(None, given, optimizers, many_steps)
     if is_cheap or starts or best is None or not best.converged or _misfits(best.point):
         best = improve(best, scattered, optimizers, few_steps)
+    if is_cheap and not starts and best and unexplained(best.point):
+        best = improve(best, _scatter(problem, _STARTS_IF_LOST, random), (), few_steps)
     # Gauss-Newton steps can run out onto a plateau, where a parameter no longer acts. Short steps do not.
     if best and (not best.converged or (_is_degenerate(best.point) and _misfits(best.point))):
         from .first_order import ADAM_THEN_LBFGS
 
         best = improve(best, [*given, *scattered[: None if is_cheap else 0]], ADAM_THEN_LBFGS, few_steps)
     return best
+
+
+def unexplained(point: Point) -> list[str]:
+    """The outputs whose data follow a curve that the fit mostly misses, as in a false minimum."""
+    predictions, names = point.problem.predictions, []
+    for output, name in enumerate(predictions.outputs):
+        measured, fitted = (values[predictions.output == output] for values in (predictions.measured, point.fitted))
+        error = measured - fitted
+        # Neighbours' errors are correlated by no more than this if they are noise.
+        by_chance = 3.5 / np.sqrt(len(error))
+        if error @ error > 0.5 * len(error) * measured.var() > 0 and error[1:] @ error[:-1] > by_chance * (
+            error @ error
+        ):
+            names.append(name)
+    return names
 
 
 def _scatter(problem: Problem, count: int, random: np.random.Generator) -> np.ndarray:

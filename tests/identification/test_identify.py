@@ -253,3 +253,19 @@ def test_a_fit_with_no_minimum_raises():
 def test_bad_input_names_its_cause(options, message):
     with pytest.raises(uq.InputError, match=message):
         uq.identify(**{"model": decay, "data": DECAY, "start": {"a": 1, "k": 1}} | options)
+
+
+def test_a_false_minimum_that_explains_nothing_is_left_or_reported():
+    def wave(x, rate, height):
+        return {"y": height * jnp.sin(rate * x)}
+
+    x = np.linspace(0, 5, 120)
+    data = {"x": x, "y": 2 * np.sin(9 * x) + np.random.default_rng(0).normal(0, 0.1, 120)}
+    estimate = uq.identify(wave, data, start={"rate": 3, "height": 1})
+    assert estimate.values == pytest.approx({"rate": 9, "height": 2}, rel=0.02)
+    assert not estimate.findings
+    assert "misses most of the pattern in y" in uq.identify(wave, data, {"rate": 3, "height": 1}, starts=1).findings[-1]
+
+
+def test_noise_that_swamps_the_signal_is_no_misfit():
+    assert not uq.identify(line, {"x": X, "y": 10 + 0.1 * X + NOISE[0]}, start={"a": 1, "b": 1}).findings
