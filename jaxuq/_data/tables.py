@@ -60,15 +60,18 @@ class Table:
             )
         return header
 
-    def numbers(self, header: str) -> np.ndarray:
-        """The column as floats, with NaN for empty cells. Text and infinite values are refused."""
-        cells = self._column(header)
+    def numbers(self, header: str, *, arrays: bool = False) -> np.ndarray:
+        """The column as floats, with NaN for empty cells. Text and infinite values are refused.
+
+        With `arrays`, a cell may be an array of numbers, if all the column's have one shape.
+        """
+        cells = self._column(header, arrays)
         try:
             values = parse_numbers(cells, self._marks) if cells.dtype == TEXT else cells.astype(float)
         except BadCell as error:
             raise self.error(header, error.row, f"holds {cells[error.row]!r}, {error}") from None
         if (infinite := np.isinf(values)).any():
-            raise self.error(header, infinite.argmax(), "is infinite. Correct it, or leave the cell empty.")
+            raise self.error(header, infinite.nonzero()[0][0], "is infinite. Correct it, or leave the cell empty.")
         return values
 
     def groups(self, header: str, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -96,11 +99,13 @@ class Table:
         """The error for one cell; `problem` says what the cell is or holds."""
         return InputError(f"{self.source}, {self.where(int(row))}: column {header!r} {problem}")
 
-    def _column(self, header: str) -> np.ndarray:
+    def _column(self, header: str, arrays: bool = False) -> np.ndarray:
         if self.headers.count(header) > 1:
             raise InputError(f"{self.source} has two columns called {header!r}. Rename one.")
         cells = self._values[header]
-        if cells.ndim != 1:
+        if arrays and cells.dtype == object and np.ndim(cells[0]):  # as a DataFrame holds arrays
+            cells = _as_array(cells.tolist())
+        if cells.ndim != 1 and not (arrays and cells.size and cells.dtype.kind in "biuf"):
             raise InputError(f"Column {header!r} must hold one value per row, but has shape {cells.shape}.")
         if cells.dtype.kind in "biuf" or cells.dtype == TEXT:
             return cells

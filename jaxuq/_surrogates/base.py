@@ -43,7 +43,7 @@ class AbstractSurrogate(Module):
     """
 
     inputs: Joint = eqx.field(converter=Joint.of)
-    record: Record = eqx.field(static=True, default=Record(), kw_only=True)
+    record: Record = eqx.field(default=Record(), kw_only=True)
     kind: ClassVar[str] = ""
 
     @abc.abstractmethod
@@ -70,17 +70,17 @@ class AbstractSurrogate(Module):
     @property
     def model_runs(self) -> int:
         """The runs of the model that the fit spent, those for `error` included."""
-        return self.record.runs
+        return int(self.record.runs)
 
     @property
     def errors(self) -> dict[str, float]:
         """For each output, the estimated root mean square error over its standard deviation."""
-        return dict(self.record.errors)
+        return {name: float(error) for name, error in self.record.errors.items()}
 
     @property
     def error(self) -> float:
         """The largest of `errors`."""
-        return float(np.max(list(self.record.errors.values()) or np.nan))
+        return float(np.max(list(self.errors.values()) or np.nan))
 
     @property
     def mean(self) -> Any:

@@ -8,7 +8,7 @@ import numpy as np
 from .._distributions.copula import Joint
 from .._models.model import Model
 from .._models.simulator import AbstractSimulator
-from .._runtime.errors import InputError, whole_number
+from .._runtime.errors import InputError, suggest, whole_number
 from .base import AbstractMethod, AbstractScatteredMethod, AbstractSurrogate
 from .checks import check_count, check_points
 from .record import Record
@@ -73,19 +73,27 @@ def fit(
 def _fit_model(
     model: Model, inputs: Joint, method: AbstractMethod, wanted: list[str] | None, check_runs: int | None, seed: int
 ) -> AbstractSurrogate:
-    from .runs import Selected
-
     model.check_names(inputs, "distribution in inputs, and no default")
-    runner: Any = model if wanted is None else Selected(model, wanted)
-    surrogate = method.fit(runner, inputs, seed)
+    median = inputs.from_normal(np.zeros((1, len(inputs))))
+    if wanted and not model.is_black_box:  # a simulator's outputs are known only once it has run
+        _require_outputs(wanted, model.trace({name: values[0] for name, values in median.items()}).shapes)
+    surrogate = method.fit(model, inputs, seed)
     if not isinstance(surrogate, AbstractSurrogate):
         raise InputError(f"{type(method).__name__}.fit must return a uq.AbstractSurrogate.")
+    if wanted:
+        _require_outputs(wanted, surrogate.errors or surrogate.predict_rows(median))
     record = surrogate.record
     if check_runs is None:
         # Not from model.runs, which a simulator's store of earlier runs lowers: a repeat must match it.
-        check_runs = 0 if record.errors else check_count(len(inputs), record.runs)
+        check_runs = 0 if record.errors else check_count(len(inputs), surrogate.model_runs)
     if check_runs:
         points, weights = check_points(inputs, int(check_runs), np.random.default_rng(seed))
-        record = Record.of(runner.run(points), surrogate.predict_rows(points), weights)
+        record = Record.of(model.run(points), surrogate.predict_rows(points), weights)
     history = surrogate.record.history
     return surrogate.with_record(record, inputs, bare=model.returns_bare_value, runs=model.runs, history=history)
+
+
+def _require_outputs(wanted: list[str], outputs: Mapping[str, Any]) -> None:
+    for name in wanted:
+        if name not in outputs:
+            raise InputError(f"The model has no output {name!r}. {suggest(name, outputs)}")

@@ -2,8 +2,9 @@
 
 import json
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
+import jax
 import numpy as np
 
 from .._distributions.copula import Joint
@@ -20,17 +21,37 @@ _FLAT = 1e-13
 _KEPT_VALUES = 2000
 
 
-@dataclass(frozen=True)
+@jax.tree_util.register_pytree_node_class
+@dataclass(frozen=True, eq=False)
 class Record:
-    """The account of a fit. Only `bare` changes what a surrogate computes, so only it keys compiled code."""
+    """The account of a fit.
+
+    To JAX its runs and errors are leaves, so that refits share compiled code and each keeps its own. The data of
+    the plots, whose shapes differ from fit to fit, do not pass through JAX.
+    """
 
     bare: bool = False
-    runs: int = field(default=0, compare=False)
-    errors: dict[str, float] = field(default_factory=dict, compare=False)
+    runs: int = 0
+    errors: dict[str, float] = field(default_factory=dict)
     # For each output, rows of (the model's value, the value predicted without that run).
-    held_out: Outputs = field(default_factory=dict, compare=False)
+    held_out: Outputs = field(default_factory=dict)
     # Rows of (runs spent, error), from a method that refines.
-    history: tuple[tuple[float, float], ...] = field(default=(), compare=False)
+    history: tuple[tuple[float, float], ...] = ()
+
+    def __post_init__(self) -> None:
+        # Python's own numbers would be taken for constants of the compiled code.
+        errors = {name: np.float64(error) for name, error in self.errors.items()}
+        vars(self).update(runs=np.float64(self.runs), errors=errors)
+
+    def tree_flatten(self) -> tuple[tuple, tuple]:
+        return (self.runs, *self.errors.values()), (self.bare, *self.errors)
+
+    @classmethod
+    def tree_unflatten(cls, static: tuple, leaves: Any) -> "Record":
+        (bare, *names), (runs, *errors) = static, leaves
+        record = cls(bare)
+        vars(record).update(runs=runs, errors=dict(zip(names, errors, strict=True)))  # leaves need not be numbers
+        return record
 
     @classmethod
     def of(cls, actual: Outputs, predicted: Outputs, weights: np.ndarray | None = None) -> "Record":

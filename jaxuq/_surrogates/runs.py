@@ -1,38 +1,21 @@
-"""Where the runs for a fit come from: a table of them, or some of a model's outputs."""
+"""The runs for a fit, from a table of them."""
 
+import warnings
 from collections.abc import Mapping
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from .._data.tables import Table, read_table
-from .._distributions.copula import Joint
-from .._models.model import Model
-from .._runtime.errors import InputError, suggest
+from .._distributions.base import AbstractDistribution
+from .._distributions.copula import Joint, normal_scores
+from .._runtime.errors import InputError
 from .record import Outputs
 
 # Runs may lie outside an input's support, but if fewer than this share are inside, the units differ.
 _LEAST_INSIDE = 0.1
-
-
-@dataclass(frozen=True)
-class Selected:
-    """A model of which only some outputs are wanted."""
-
-    model: Model
-    names: list[str]
-
-    @property
-    def runs(self) -> int:
-        return self.model.runs
-
-    def run(self, points: Mapping[str, np.ndarray]) -> Outputs:
-        outputs = self.model.run(points)
-        for name in self.names:
-            if name not in outputs:
-                raise InputError(f"The model has no output {name!r}. {suggest(name, outputs)}")
-        return {name: outputs[name] for name in self.names}
+# Runs whose range holds less of an input's probability than this leave most of it to extrapolation.
+_LEAST_COVERED = 0.5
 
 
 def read_runs(
@@ -51,22 +34,31 @@ def read_runs(
         raise InputError(f"{table.source} has no column besides the inputs, so there is nothing to fit.")
     points = {name: _complete(table, header) for name, header in input_headers.items()}
     for name, values in points.items():
-        low, high = inputs[name].support
-        if np.mean((values >= low) & (values <= high)) < _LEAST_INSIDE:
-            raise InputError(
-                f"The runs have {name!r} from {values.min():.6g} to {values.max():.6g}, mostly outside its "
-                f"distribution, {inputs[name]}. Are the units the same?"
-            )
+        _check_range(name, values, inputs[name])
     try:
-        return points, {name: _complete(table, header) for name, header in output_headers.items()}
+        return points, {name: _complete(table, header, arrays=True) for name, header in output_headers.items()}
     except InputError as error:
         hint = " If that column is no output, name those that are with outputs=." if outputs is None else ""
         raise InputError(f"{error}{hint}") from None
 
 
-def _complete(table: Table, header: str) -> np.ndarray:
-    values = table.numbers(header)
-    if (empty := np.isnan(values)).any():
+def _check_range(name: str, values: np.ndarray, distribution: AbstractDistribution) -> None:
+    (low, high), least, most = distribution.support, values.min(), values.max()
+    span = f"The runs have {name!r} from {least:.6g} to {most:.6g}"
+    if np.mean((values >= low) & (values <= high)) < _LEAST_INSIDE:
+        raise InputError(f"{span}, mostly outside its distribution, {distribution}. Are the units the same?")
+    quantiles = distribution.from_normal(normal_scores(np.linspace(0.005, 0.995, 100)))
+    if (covered := np.mean((quantiles >= least) & (quantiles <= most))) < _LEAST_COVERED:
+        warnings.warn(
+            f"{span}, which covers {covered:.0%} of {distribution}. The rest is extrapolated, so the statistics "
+            "may be further out than `error` says.",
+            stacklevel=4,
+        )
+
+
+def _complete(table: Table, header: str, *, arrays: bool = False) -> np.ndarray:
+    values = table.numbers(header, arrays=arrays)
+    if (empty := np.isnan(values).reshape(len(values), -1).any(axis=1)).any():
         raise table.error(
             header, empty.argmax(), "is empty. Leaving out failed runs biases a fit: repeat them, or remove their rows."
         )

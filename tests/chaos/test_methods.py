@@ -189,3 +189,38 @@ def test_refits_on_other_boxes_share_compiled_code():
 
     assert jax.tree.structure(fitted(1)) == jax.tree.structure(fitted(2))
     assert all(isinstance(leaf, np.ndarray | np.generic) for leaf in jax.tree.leaves(fitted(1)))
+
+
+def test_a_tolerance_that_the_stated_budget_misses_is_reported():
+    with pytest.warns(UserWarning, match="above the tolerance"):
+        assert uq.fit(lambda x0: jnp.abs(x0), cube(1), uq.AdaptiveProjection(1e-6, 30)).error > 1e-3
+
+
+def test_a_model_that_acts_only_past_a_threshold_is_not_taken_for_a_constant():
+    pce = uq.fit(lambda x: jnp.maximum(x - 2.5, 0), {"x": uq.Normal(0, 1)}, uq.AdaptiveProjection(max_runs=200))
+    assert pce.mean == pytest.approx(scipy.stats.norm.pdf(2.5) - 2.5 * scipy.stats.norm.sf(2.5), rel=0.5)
+    assert pce.error > 0.01
+
+
+@pytest.mark.filterwarnings("ignore:The runs have")
+@pytest.mark.parametrize("slope", [0.0, -1.0])
+def test_regression_claims_no_accuracy_from_inputs_that_do_not_move_apart(slope):
+    x = np.linspace(-1, 1, 30)
+    assert uq.fit({"x0": x, "x1": slope * x, "y": x + 3 * slope * x}, cube(2), uq.Regression()).error >= 1
+
+
+def test_runs_that_cover_little_of_an_input_are_reported():
+    x = np.linspace(-1, -0.6, 30)
+    with pytest.warns(UserWarning, match="covers 20%"):
+        uq.fit({"x0": x, "y": np.abs(x)}, cube(1), uq.Regression())
+
+
+@pytest.mark.parametrize("method", [uq.Regression(), uq.GP()])
+def test_a_table_may_hold_a_series_for_each_run(method):
+    x, time = np.linspace(-1, 1, 20), np.arange(8.0)
+    series = np.outer(1 + x, time)
+    for table in ({"x0": x, "y": series}, pd.DataFrame({"x0": x, "y": list(series)})):
+        assert uq.fit(table, cube(1), method).mean["y"] == pytest.approx(time, abs=1e-4)
+    series[5, 2] = np.nan
+    with pytest.raises(uq.InputError, match=r"row 5.*is empty"):
+        uq.fit({"x0": x, "y": series}, cube(1), method)

@@ -135,6 +135,7 @@ TABLE = {"a": np.linspace(0, 1, 9), "b": np.cos(np.arange(9)), "y": np.arange(9.
         ((TABLE | {"a": 0.5, "b": 0.5}, INPUTS, uq.Regression()), {}, "4 different runs"),
     ],
 )
+@pytest.mark.filterwarnings("ignore:The runs have")
 def test_bad_fits_are_refused(arguments, options, message):
     with pytest.raises(uq.InputError, match=message):
         uq.fit(*arguments, **options)
@@ -153,3 +154,29 @@ def test_bad_fits_are_refused(arguments, options, message):
 def test_bad_calls_are_refused(pce, call, message):
     with pytest.raises(uq.InputError, match=message):
         call(pce)
+
+
+def test_a_surrogate_that_passes_through_jit_keeps_its_own_error():
+    traces = []
+    through = jax.jit(lambda surrogate: traces.append(1) or surrogate)
+    for rate, checks in ((1, 10), (3, 20)):
+        fitted = uq.fit(lambda a, b, r=rate: jnp.exp(r * a) + b, INPUTS, uq.Projection(2), check_runs=checks)
+        assert (through(fitted).errors, through(fitted).model_runs) == (fitted.errors, fitted.model_runs)
+    assert len(traces) == 1
+
+
+@pytest.mark.parametrize("wrap", [lambda function: function, uq.BlackBox])
+def test_outputs_selects_and_a_misspelt_one_is_refused(wrap):
+    assert list(uq.fit(wrap(model), INPUTS, uq.Projection(1), outputs="y").errors) == ["y"]
+    with pytest.raises(uq.InputError, match=r"no output 'yy'\. Did you mean 'y'"):
+        uq.fit(wrap(model), INPUTS, uq.Projection(1), outputs="yy")
+
+
+def test_a_file_of_format_1_opens(data):
+    """It holds the order-2 projection of `model` over `INPUTS`."""
+    stored = uq.load(data / "stored" / "chaos-1.nc")
+    assert stored(a=0.25, b=3.0)["v $/"] == pytest.approx([0.75, 9])
+    assert (stored.mean["y"], stored.variance["y"]) == pytest.approx((1.5, 4.75))
+    assert stored.sobol("y")["first"].to_dict() == pytest.approx({"b": 4 / 4.75, "a": 0.75 / 4.75})
+    assert stored.model_runs == 25
+    assert stored.error < 1e-12

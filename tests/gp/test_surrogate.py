@@ -141,6 +141,7 @@ def test_fast_oscillation_is_not_taken_for_noise():
     assert gp(x=new)["y"] == pytest.approx(np.sin(150 * new), abs=1e-4)
 
 
+@pytest.mark.filterwarnings("ignore:The runs have")
 def test_heavy_tails_and_an_input_that_never_varies():
     inputs = {"a": uq.HalfCauchy(1), "b": uq.Uniform(0, 1)}
     table = table_of(lambda a, b: np.log1p(a), inputs, 30) | {"b": np.full(30, 0.5)}
@@ -148,6 +149,7 @@ def test_heavy_tails_and_an_input_that_never_varies():
     assert uq.fit(table, inputs, uq.GP())(a=new, b=0.5)["y"] == pytest.approx(np.log1p(new), rel=1e-3)
 
 
+@pytest.mark.filterwarnings("ignore:The runs have")
 def test_error_counts_what_the_runs_do_not_reach():
     x = np.linspace(0, 0.2, 12)
     assert uq.fit({"x": x, "y": np.sin(20 * x)}, UNIT, uq.GP()).error > 0.3
@@ -222,3 +224,14 @@ def test_with_no_method_the_better_family_is_kept():
 def test_bad_settings_are_refused(call, message):
     with pytest.raises(uq.InputError, match=message):
         call()
+
+
+def test_a_file_of_format_1_opens(data):
+    """It holds an additive process of sin(3 a) + log(b), from 30 runs, with a ~ U(0, 1) and b ~ LogNormal(0, 0.3)."""
+    stored = uq.load(data / "stored" / "gp-1.nc")
+    a, b = np.array([0.1, 0.5, 0.9]), np.array([1.3, 0.8, 1.0])
+    assert stored(a=a, b=b)["y"] == pytest.approx(np.sin(3 * a) + np.log(b), abs=1e-3)
+    assert np.all((stored.sd(a=a, b=b)["y"] > 0) & (stored.sd(a=a, b=b)["y"] < 1e-3))
+    assert stored.mean["y"] == pytest.approx((1 - np.cos(3)) / 3, abs=1e-3)
+    assert stored.model_runs == 30
+    assert 0 < stored.error < 0.01

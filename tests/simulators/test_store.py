@@ -1,6 +1,7 @@
 import contextlib
 import json
 import random
+import shutil
 import signal
 import sqlite3
 import subprocess
@@ -152,3 +153,12 @@ def test_a_full_disk_stops_the_campaign_and_spoils_nothing(tmp_path, script):
     assert stored(tmp_path) == finished(tmp_path)[:-1] != []
     left = 100 - len(stored(tmp_path))
     assert int(subprocess.check_output(command)) == left
+
+
+def test_a_store_of_format_1_opens(data, tmp_path):
+    """It holds runs of {"y": a / 3, "series": [a, 2 a]} at a = 0.1 and 2, and a failed one at 5."""
+    store = shutil.copy(data / "stored" / "runs-1.sqlite", tmp_path)
+    box = uq.BlackBox(lambda a: {"y": -1.0, "series": np.zeros(2)}, store=store, fingerprint="stored")
+    assert box(a=0.1)["y"] == 0.1 / 3
+    assert box(a=2)["series"].tolist() == [2, 4]
+    assert box(a=5)["y"] == -1

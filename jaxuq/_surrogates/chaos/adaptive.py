@@ -26,6 +26,8 @@ _GROWTH = 0.15
 _MARGIN = 0.6
 # Interpolation of a rough model can get worse. A larger grid is kept unless its error is this much higher.
 _WORSE = 1.3
+# A model is taken for a constant only if this many checks agree. It may act only past a threshold.
+_CHECKS_OF_A_CONSTANT = 100
 
 
 class AdaptiveProjection(AbstractMethod):
@@ -57,15 +59,13 @@ class AdaptiveProjection(AbstractMethod):
         if budget < len(inputs) + 5:
             raise InputError(f"max_runs is {budget}, and these inputs need at least {len(inputs) + 5}.")
         expansion = _refine(model, Joint.of(inputs), tolerance, budget, seed)
-        # Ending at a budget that the user set is no surprise.
-        if expansion.error > tolerance and (
-            self.max_runs is None or (expansion.model_runs < budget and self.tolerance)
-        ):
+        # A budget alone asks for no accuracy. A miss is no refusal: the runs are spent, and `error` is true.
+        if expansion.error > tolerance and (self.tolerance or not self.max_runs):
             warnings.warn(
                 f"AdaptiveProjection stopped after {expansion.model_runs} runs with an error of "
                 f"{expansion.error:.2g}, above the tolerance of {tolerance:.2g}. Raise max_runs, or use "
                 "uq.GP() if the model is not smooth.",
-                stacklevel=2,
+                stacklevel=4,
             )
         return expansion
 
@@ -102,6 +102,9 @@ class _Checks:
         self.points, self.weights = check_points(inputs, count, self.random)
         self.actual = model.run(self.points)
         self._predicted, self._terms = np.zeros(()), 0
+        most = min(_CHECKS_OF_A_CONSTANT, (budget - len(inputs) - 1) // 4)
+        while len(self.weights) < most and not _importance(self.actual).any():
+            self.double()
 
     def double(self) -> None:
         points, weights = check_points(self.inputs, len(self.weights), self.random)

@@ -69,7 +69,7 @@ class Regression(AbstractScatteredMethod):
         actual = {name: values[runs.sample].reshape(len(runs.sample), -1) for name, values in outputs.items()}
         record = Record.of(actual, {name: fit.held_out for name, fit in fits.items()})
         expansion = PolynomialChaos.of(joint, families, indices.to_codes(union), coefficients, record)
-        errors = {name: fit.error for name, fit in fits.items()}
+        errors = {name: max(fit.error, 1.0 if runs.is_blind else 0.0) for name, fit in fits.items()}
         return expansion.with_record(runs=standardised.shape[1], errors=errors)
 
 
@@ -96,6 +96,7 @@ class _Runs:
         # A polynomial of degree k is determined only by more than k different values.
         highest = [min(HIGHEST_DEGREE, len(np.unique(column)) - 1) for column in distinct]
         self.search = Search(lambda terms: self._matrix(terms, self.sample), highest, count)
+        self.is_blind = _is_blind(distinct)
 
     def fit(self, values: np.ndarray) -> _Fit:
         mean = values.mean(axis=0)
@@ -164,3 +165,14 @@ def _components(values: np.ndarray) -> np.ndarray:
         left, sizes, _ = np.linalg.svd(span.T @ values, full_matrices=False)
         values = (span @ left * sizes)[:, :_MOST_COMPONENTS]
     return values.T / np.sqrt(np.mean(values**2, axis=0).sum())
+
+
+def _is_blind(points: np.ndarray) -> bool:
+    """Whether an input never moves, or moves only in step with others. No cross-validation can see the harm."""
+    dimension, runs = points.shape
+    centred = points - points.mean(axis=1, keepdims=True)
+    # Fewer runs than inputs are always dependent, and a sparse model can still be found from them.
+    return not np.ptp(points, axis=1).all() or (
+        runs > dimension + 1
+        and np.linalg.matrix_rank(centred / centred.std(axis=1, keepdims=True), rtol=1e-5) < dimension
+    )
