@@ -129,6 +129,7 @@ def test_an_interaction_that_is_zero_all_around_the_centre():
 
 
 @pytest.mark.parametrize("budget", [13, 40, 333])
+@pytest.mark.filterwarnings("ignore:AdaptiveProjection stopped")
 def test_adaptive_projection_keeps_its_budget_and_repeats_no_run(budget):
     calls, problem = [], PROBLEMS["borehole"]
 
