@@ -19,6 +19,7 @@ from .sampling import sample
 from .survey import Survey
 
 _MAX_ANCHORED_MODES = 4
+_MAX_ROUGH_MODES = 10
 _OUT_OF_THE_RACE = 50.0
 _FIRST_WIDTH = 0.03  # of the prior's; narrow, so that a climber does not step over the peak that it is on
 # Below this cost of one exact value, an expansion saves less than it takes to make.
@@ -63,9 +64,18 @@ def find_modes(likelihood: Likelihood, rng: np.random.Generator, known: Modes | 
         fit = judge_fit(likelihood, best.centres[0])
         nothing_new = before is not None and _log_mass(modes) < _log_mass(before) + 0.02
         is_clear = len(modes) == 1 or (len(modes.important()) == 1 and modes.agreeing >= max(3, len(points) / 4))
-        if known or nothing_new or (is_clear and not fit.is_poor) or (fit.is_gross and (attempt or affordable < 100)):
+        # Where units are far from bells, Laplace's approximation is jagged, and more starts only find more teeth.
+        is_jagged = likelihood.size and len(modes.important()) > _MAX_ROUGH_MODES
+        if (
+            known
+            or nothing_new
+            or is_jagged
+            or (is_clear and not fit.is_poor)
+            or (fit.is_gross and (attempt or affordable < 100))
+        ):
             break
-    best, rivals = best.important(), best[len(best.important()) :][:4]
+    count = min(len(best.important()), _MAX_ROUGH_MODES if is_jagged and not known else len(best))
+    best, rivals = best[:count], best[len(best.important()) :][:4]
     mixture = best.mixture()
     return Survey(likelihood, best, fit, Guess(mixture, mixture.sample(512, rng), 0.0, len(best) > 1), rivals)
 

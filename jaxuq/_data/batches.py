@@ -22,6 +22,7 @@ from .observations import Observations
 
 # Padding is cheaper than another compiled program until it adds about this many cells.
 _FREE_PADDING = 20_000
+_PADDING_PROBES = 64
 
 
 class Batch(Module):
@@ -79,8 +80,8 @@ def _map_at_once(function: Any, inputs: dict[str, Array], grid: tuple[int, ...])
 def make_batches(observations: Observations, model: Model | None, values: Mapping[str, Array]) -> list[Batch]:
     """The observations in as few batches as keep padding harmless and small.
 
-    `values` is a plausible point for the arguments that are not conditions. Evaluate a batch with
-    `batch.predict(trace_for(batch, model, values), ...)`. With no `model`, padding is taken to be harmless.
+    `values` holds plausible values, one or many, of the arguments that are not conditions. With no `model`, padding
+    is taken to be harmless. Evaluate a batch with `batch.predict(trace_for(...), ...)`.
     """
     lengths = np.bincount(observations.unit)
     starts = np.cumsum(lengths) - lengths
@@ -147,17 +148,28 @@ def _may_pad_series(
     """Whether repeating the last time leaves a series as it was. It does not if the model takes, say, a mean."""
     if model.is_black_box or len(np.unique(lengths)) <= 2:
         return False
-    shortest = lengths.argmin()
+    # Many units and many values, since an effect can vanish for a control unit or within a dead band.
+    short, rng = (
+        min(lengths[lengths < lengths.max()], key=lambda length: (length < 3, abs(length - 3))),
+        np.random.default_rng(0),
+    )
+    firsts = rng.choice(starts[lengths >= short], _PADDING_PROBES)[:, None]
+    probes = {
+        k: np.resize(v, _PADDING_PROBES) if np.ndim(v) else v + 0.1 * (abs(v) or 1) * rng.random(_PADDING_PROBES)
+        for k, v in values.items()
+    }
 
     def outputs(cells: int) -> np.ndarray:
-        rows = starts[shortest] + np.minimum(np.arange(cells), lengths[shortest] - 1)
-        point = {k: v[rows if k == observations.over else rows[0]] for k, v in observations.conditions.items()}
-        point |= values
-        shapes = model.trace(point).shapes
+        rows = firsts + np.minimum(np.arange(cells), short - 1)
+        points = probes | {
+            k: v[rows if k == observations.over else rows[:, 0]] for k, v in observations.conditions.items()
+        }
+        shapes = model.trace({name: column[0] for name, column in points.items()}).shapes
         check_outputs(shapes, observations.measured, observations.over, cells, model.returns_bare_value)
-        result = model.run({k: np.asarray(v)[None] for k, v in point.items()}, allow_failures=True)
-        return np.stack([result[name][0, : lengths[shortest]] for name in observations.measured])
+        result = model.run(points, allow_failures=True)
+        return np.stack([result[name][:, :short] for name in observations.measured])
 
-    plain = outputs(lengths.min())
-    scale = np.abs(plain).max(axis=1, keepdims=True)
-    return bool(np.all(np.abs(outputs(lengths.max()) - plain) <= 1e-9 * scale))
+    plain, padded = outputs(short), outputs(lengths.max())
+    worked = np.isfinite(plain).all(axis=(0, 2))
+    plain, padded = plain[:, worked], padded[:, worked]
+    return bool(worked.any() and np.all(np.abs(padded - plain) <= 1e-9 * np.abs(plain).max(axis=2, keepdims=True)))

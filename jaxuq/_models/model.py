@@ -26,7 +26,7 @@ class Model:
     """Wraps a JAX function, a surrogate or a simulator for the length of one call, and counts its runs."""
 
     def __init__(self, function: Any, wanted: Collection[str] = ()) -> None:
-        """If the model has all the `wanted` outputs, its others are dropped, so that a NaN there is no failure."""
+        """Given `wanted` outputs, the model's others are dropped, so that a NaN there is no failure."""
         self.function, self._wanted = function, wanted
         self.is_black_box = isinstance(function, AbstractSimulator)
         if not self.is_black_box and not callable(function):
@@ -133,7 +133,10 @@ class Model:
 
     def _named(self, result: Any, xp: Any) -> dict[str, Array]:
         self.returns_bare_value = not isinstance(result, Mapping)
-        if self._wanted and not self.returns_bare_value and all(name in result for name in self._wanted):
+        if self._wanted and not self.returns_bare_value:
+            for name in self._wanted:
+                if name not in result:
+                    raise InputError(f"The model has no output {name!r}. {suggest(name, result)}")
             result = {name: result[name] for name in self._wanted}
         outputs = {}
         for name, value in ({BARE: result} if self.returns_bare_value else result).items():

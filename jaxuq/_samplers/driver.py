@@ -14,8 +14,8 @@ from .diagnostics import GROUPS
 from .ensemble import Ensemble
 from .importance import Guess
 from .kernels.delayed import DelayedAcceptance
-from .kernels.gradient import NUTS, ChEES
-from .kernels.metropolis import Independence, RandomWalk
+from .kernels.gradient import NUTS, AbstractHamiltonian, ChEES
+from .kernels.metropolis import AbstractJumping, Independence, RandomWalk
 from .kernels.smc import SMC
 from .loop import Report, Run, run_chains
 from .mixture import Mixture
@@ -51,7 +51,7 @@ def draw(
     for sampler in _samplers(guess, options):
         chains = options.chains or _default_chains(target, sampler, guess)
         options.require_room(chains, kept or guess.mixture.dimension)
-        jumps_itself = isinstance(sampler, Independence | DelayedAcceptance)
+        jumps_itself = isinstance(sampler, AbstractJumping)
         helped = options.sampler is None and guess.efficiency >= _USEFUL_GUESS
         ensemble = Ensemble(
             target,
@@ -72,14 +72,22 @@ def draw(
 
 def _samplers(guess: Guess, options: Options) -> list[AbstractSampler]:
     """What to try, in order. Each is slower than the one before, and copes with more."""
-    careful: list[AbstractSampler] = [NUTS(0.95), NUTS(0.995)]
     if options.sampler is not None:
-        return [options.sampler, *careful] if options.sampler == NUTS() else [options.sampler]
+        return _ever_more_careful(options.sampler)
     quick = [(Independence(), GOOD_GUESS), (RandomWalk(), _USEFUL_GUESS)]
     suited = [sampler for sampler, needed in quick if guess.efficiency >= needed]
     if options.draws:
-        return suited[:1] if guess.efficiency >= GOOD_GUESS else [NUTS(), *careful]
-    return [*suited, NUTS(), *careful]
+        return suited[:1] if guess.efficiency >= GOOD_GUESS else _ever_more_careful(NUTS())
+    return [*suited, *_ever_more_careful(NUTS())]
+
+
+def _ever_more_careful(sampler: AbstractSampler) -> list[AbstractSampler]:
+    if not isinstance(sampler, AbstractHamiltonian):
+        return [sampler]
+    return [
+        sampler,
+        *(dataclasses.replace(sampler, acceptance=rate) for rate in (0.95, 0.995) if rate > sampler.acceptance),
+    ]
 
 
 def _default_chains(target: Target, sampler: AbstractSampler, guess: Guess) -> int:

@@ -90,6 +90,27 @@ def test_a_model_that_uses_the_whole_series_is_not_padded(agrees, wrap):
     agrees(posterior["slope"], *next(linear_posterior(design, table.y.to_numpy(), 4 * np.eye(len(table)))))
 
 
+def test_padding_is_not_judged_on_a_control_unit_or_inside_a_dead_band(agrees):
+    table = ragged_table(np.random.default_rng(1), units=4).dropna()
+    table["load"] *= table.motor != "m0"
+    design = table.load * (table.time - table.groupby("motor").time.transform("mean"))
+    table["y"] = design
+
+    def model(time, load, slope):
+        return {"y": jnp.maximum(slope - 0.5, 0) * load * (time - time.mean())}
+
+    posterior = uq.calibrate(model, table, {"slope": STANDARD}, {"y": 0.01}, unit="motor", over="time")
+    agrees(posterior["slope"], 1.5, 0.01 / np.linalg.norm(design))
+
+
+def test_the_units_of_a_large_fleet_are_precise():
+    measured = np.random.default_rng(0).normal(0, np.sqrt(2), 12_000)
+    posterior = uq.calibrate(identity, {"y": measured}, {"x": uq.Population(uq.Normal, mean=STANDARD, sd=1)}, {"y": 1})
+    units, means = posterior.units(), (measured + measured.mean()) / 2
+    np.testing.assert_allclose(units["x.mean"], means, atol=0.01)
+    np.testing.assert_allclose(units["x.q05"], means - 1.645 * np.sqrt(0.5), atol=0.04)
+
+
 def test_a_series_starts_at_its_first_time_even_if_nothing_was_measured_then(agrees):
     table = {"run": ["a", "a", "b"], "time": [1.0, 2.0, 0.0], "y": [np.nan, 2.0, np.nan]}
     model = lambda time, slope: {"y": slope * (time - time[0])}  # noqa: E731

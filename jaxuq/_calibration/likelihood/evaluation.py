@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
+import scipy.special
 
 from ..._data.batches import Batch
 from ..._models.model import Callback
@@ -137,12 +138,14 @@ class Likelihood:
         return Details(log_value, misfit, lost_share, centres, axes.reshape(*centres.shape, self.size))
 
     def draw_scores(self, positions: np.ndarray, rng: np.random.Generator, *, roughly: bool = False) -> np.ndarray:
-        """For each position, a draw of every unit's scores: (position, unit, k)."""
+        """For each position, a draw of every unit's scores: (position, unit, k).
+
+        With `roughly`, a unit whose integrand is close to a bell is drawn from the bell.
+        """
         if not self.size:
             return np.zeros((len(positions), self.unit_count, 0))
-        if roughly and self.peaks == 1 and self.rule.count <= 5**self.size:  # the bells will do, and need no program
-            found = self.details(positions)
-            return found.centres + np.einsum("puj,puji->pui", rng.standard_normal(found.centres.shape), found.axes)
+        if roughly and self.peaks == 1 and self.rule.count <= 5**self.size:
+            return self._draw_from_bells(positions, rng)
         candidates = int(np.clip(self.rule.count, 12 * self.size**2, 512))
         counts = np.array([self.rule.iterations, candidates])
         per_group = []
@@ -154,6 +157,17 @@ class Likelihood:
             self.count_runs(predictions.sum() * self._calls[group], 0)
             per_group.append(scores)
         return self.by_unit(per_group, len(positions))
+
+    def _draw_from_bells(self, positions: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+        # Each unit gets one draw from every slice of its bell, so that a few draws already describe it well.
+        count = len(positions)
+        levels = (np.arange(count) + 0.5) / count if count > 20 else rng.random((self.unit_count, self.size, count))
+        slices = np.broadcast_to(scipy.special.ndtri(levels), (self.unit_count, self.size, count))
+        scores = np.moveaxis(rng.permuted(slices, axis=-1), -1, 0)
+        for part in np.array_split(np.arange(count), min(count, math.ceil(scores.size / 2**20))):
+            found = self.details(positions[part])
+            scores[part] = found.centres + np.einsum("puj,puji->pui", scores[part], found.axes)
+        return scores
 
     def by_unit(self, per_group: Sequence[np.ndarray], count: int) -> np.ndarray:
         """Each group's (position x block, ..., unit) array, joined as (position, unit, ...)."""

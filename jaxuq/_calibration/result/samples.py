@@ -41,12 +41,14 @@ def draw_samples(survey: Survey, run: Run, seed: int) -> Samples:
     parameters, observations = likelihood.problem.parameters, likelihood.problem.observations
     positions = run.positions.reshape(-1, run.positions.shape[-1])
     is_dear = likelihood.has_loops
-    count = 100 if is_dear else int(np.clip(1e6 / (likelihood.unit_count * max(likelihood.size, 1)), 100, 4000))
+    count = 200 if is_dear else int(np.clip(1e6 / (likelihood.unit_count * max(likelihood.size, 1)), 200, 4000))
     if run.snapshots:
         at_units, scores = _joint_scores(survey, np.concatenate(run.snapshots)[-2 * count :])
     else:
         at_units = _evenly(positions, count if likelihood.size else 4000)
-        scores = likelihood.draw_scores(at_units, rng)
+        scores = likelihood.draw_scores(
+            at_units, rng, roughly=count < 1000 and likelihood.rule.count <= 3**likelihood.size
+        )
     own = parameters.unit_map(parameters.values(at_units[:, None]))(np.moveaxis(scores, -1, 0))
     values = parameters.values(_evenly(positions, 20_000))
     new_units = values | parameters.unit_map(values)(rng.standard_normal((likelihood.size, 20_000)))

@@ -24,6 +24,7 @@ from ..problem.statement import Problem
 SLOT = "<slot>"  # no argument can have this name
 TIME_GRIDS = (160, 1280)
 _MOST_PROBED_TIMES = 5000
+_MOST_CASES = 500
 # A first sieve, at the middle of the priors. The test that counts is made at the posterior, against the noise.
 _SAME_SERIES = 1e-3
 
@@ -113,6 +114,12 @@ class View:
     @property
     def runs(self) -> int:
         return self.problem.model.runs
+
+    @property
+    def can_list_conditions(self) -> bool:
+        """Whether it would be affordable to run every combination of the conditions one by one."""
+        count = len(_distinct(self.continuous, 0)[0]) * len(self.cases)
+        return count <= _MOST_CASES and self.max_runs - self.runs > 20 * count
 
     @property
     def slot_count(self) -> int:

@@ -4,18 +4,17 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 
 from ..._runtime.arrays import Array
-from ..base import AbstractSampler, Info
+from ..base import Info
 from ..mixture import Mixture
 from . import blackjax
-from .metropolis import metropolis_step
+from .metropolis import AbstractJumping, metropolis_step
 
 _SCREENED_STEPS = 24
 
 
-class DelayedAcceptance(AbstractSampler):
+class DelayedAcceptance(AbstractJumping):
     """Draws that are exact for the true model, at one evaluation of it for each nearly independent draw.
 
     In `calibrate` the surrogate screens the proposals. On a bare log density, a fitted mixture does.
@@ -46,15 +45,6 @@ class DelayedAcceptance(AbstractSampler):
             return jax.lax.scan(screened_step, inner, jax.random.split(key, _SCREENED_STEPS))[0].position
 
         return metropolis_step(lambda x: log_density(x) - log_density.screen(x), key, state, propose)
-
-    def first_tuning(self, guess: Mixture) -> Mixture:
-        return guess
-
-    def tune(self, tuning: Mixture, info: dict[str, np.ndarray], gain: float) -> Mixture:
-        return tuning
-
-    def warmup_steps(self, dimension: int) -> int:
-        return 0
 
     def patience(self, dimension: int) -> int:
         return 50

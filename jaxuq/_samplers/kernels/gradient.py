@@ -37,18 +37,22 @@ class MALA(AbstractSampler):
         return min(400 + 10 * dimension, 2000)
 
 
-class NUTS(AbstractSampler):
-    """The no-U-turn sampler. A higher `acceptance` takes shorter steps, for sharply curved posteriors."""
+class AbstractHamiltonian(AbstractSampler):
+    """A higher `acceptance` takes shorter steps. The library raises it if trajectories diverge."""
 
     acceptance: float = 0.8
     needs_gradient: ClassVar[bool] = True
 
     def __check_init__(self) -> None:
         if not 0 < self.acceptance < 1:
-            raise InputError(f"NUTS: acceptance must lie between 0 and 1, not {self.acceptance}.")
+            raise InputError(f"acceptance must lie between 0 and 1, not {self.acceptance}.")
 
     def init(self, log_density: LogDensity, key: Array, position: Array) -> Any:
-        return blackjax.mcmc.nuts.init(position, log_density)
+        return blackjax.mcmc.hmc.init(position, log_density)
+
+
+class NUTS(AbstractHamiltonian):
+    """The no-U-turn sampler. A higher `acceptance` takes shorter steps, for sharply curved posteriors."""
 
     def step(self, log_density: LogDensity, key: Array, state: Any, tuning: Array) -> tuple[Any, Info]:
         state, info = blackjax.mcmc.nuts.build_kernel()(key, state, log_density, tuning, jnp.ones_like(state.position))
@@ -65,14 +69,8 @@ class NUTS(AbstractSampler):
         return 150
 
 
-class AbstractLeapfrog(AbstractSampler):
+class AbstractLeapfrog(AbstractHamiltonian):
     """Hamiltonian Monte Carlo, with a step size and a longest trajectory as its tuning."""
-
-    needs_gradient: ClassVar[bool] = True
-    target_acceptance: ClassVar[float] = 0.8
-
-    def init(self, log_density: LogDensity, key: Array, position: Array) -> Any:
-        return blackjax.mcmc.hmc.init(position, log_density)
 
     def first_tuning(self, guess: Mixture) -> dict[str, Array]:
         return {"step_size": np.asarray(guess.dimension**-0.25), "length": np.asarray(3.0)}
@@ -81,7 +79,7 @@ class AbstractLeapfrog(AbstractSampler):
         # Shorter steps do not help a trajectory that runs into a wall, so walls do not count against them.
         open_ended = info["walled"] == 0
         rates = info["acceptance_rate"][open_ended] if open_ended.any() else info["acceptance_rate"]
-        step_size = tuned_step_size(tuning["step_size"], {"acceptance_rate": rates}, gain, self.target_acceptance)
+        step_size = tuned_step_size(tuning["step_size"], {"acceptance_rate": rates}, gain, self.acceptance)
         return {**tuning, "step_size": step_size}
 
     def patience(self, dimension: int) -> int:

@@ -57,16 +57,8 @@ class RandomWalk(AbstractSampler):
         return np.asarray(2.38 / math.sqrt(guess.dimension))
 
 
-class Independence(AbstractSampler):
-    """Proposes from a Student-t mixture fitted to the posterior. The fastest sampler for a few unknowns."""
-
-    def init(self, log_density: LogDensity, key: Array, position: Array) -> Any:
-        return blackjax.mcmc.random_walk.init(position, log_density)
-
-    def step(self, log_density: LogDensity, key: Array, state: Any, tuning: Mixture) -> tuple[Any, Info]:
-        relative = state._replace(logdensity=state.logdensity - tuning(state.position))
-        relative, info = metropolis_step(importance_of(log_density, tuning), key, relative, tuning.draw)
-        return relative._replace(logdensity=relative.logdensity + tuning(relative.position)), info
+class AbstractJumping(AbstractSampler):
+    """A sampler that proposes from the fitted mixture. That is all of its tuning, so it needs no warm-up."""
 
     def first_tuning(self, guess: Mixture) -> Mixture:
         return guess
@@ -76,6 +68,18 @@ class Independence(AbstractSampler):
 
     def warmup_steps(self, dimension: int) -> int:
         return 0
+
+
+class Independence(AbstractJumping):
+    """Proposes from a Student-t mixture fitted to the posterior. The fastest sampler for a few unknowns."""
+
+    def init(self, log_density: LogDensity, key: Array, position: Array) -> Any:
+        return blackjax.mcmc.random_walk.init(position, log_density)
+
+    def step(self, log_density: LogDensity, key: Array, state: Any, tuning: Mixture) -> tuple[Any, Info]:
+        relative = state._replace(logdensity=state.logdensity - tuning(state.position))
+        relative, info = metropolis_step(importance_of(log_density, tuning), key, relative, tuning.draw)
+        return relative._replace(logdensity=relative.logdensity + tuning(relative.position)), info
 
     def patience(self, dimension: int) -> int:
         return 300
