@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from .._models.model import stopped_compiled_code
-from .._posterior.posterior import SAMPLER_ADVICE
+from .._posterior.posterior import refusal
 from .._runtime.errors import ModelError, UnreliableResult, whole_number
 from .._runtime.parallel import one_blas_thread
 from .._samplers.base import AbstractSampler
@@ -80,7 +80,7 @@ def calibrate(
     try:
         # The search goes to extremes on purpose. A simulator that runs in this process keeps its threads.
         with np.errstate(all="ignore"), contextlib.nullcontext() if problem.model.is_black_box else one_blas_thread():
-            result, trouble = _solve(problem, surrogate, budget, options)
+            return _solve(problem, surrogate, budget, options)
     except OutOfRuns:
         raise UnreliableResult(
             f"max_runs={max_runs} is too few: it ended after {problem.model.runs:,} runs, before there was a "
@@ -90,29 +90,21 @@ def calibrate(
         if not stopped_compiled_code(error):
             raise
         raise _model_error(problem, error) from None
-    if check and trouble:
-        raise UnreliableResult(f"The posterior cannot be trusted: {trouble}.", result)
-    return result
 
 
-def _solve(problem: Problem, surrogate: Any, budget: float, options: Options) -> tuple[CalibrationResult, str]:
+def _solve(problem: Problem, surrogate: Any, budget: float, options: Options) -> CalibrationResult:
     is_delayed = isinstance(options.sampler, DelayedAcceptance)
     # Under delayed acceptance a poor surrogate costs speed and not accuracy, so it is no reason to refuse.
     survey = survey_problem(problem, surrogate, budget, options, only_screens=is_delayed)
-    trouble = survey.trouble or (findings.gross_misfit(survey) if survey.fit.is_gross else "")
-    if trouble and options.check:
-        run = _without_chains(survey, trouble)
-    else:
-        run = sample(survey, options, true_likelihood(problem, budget).like(survey.likelihood) if is_delayed else None)
-        trouble = run.trouble and f"{run.trouble}. {SAMPLER_ADVICE[:-1]}"
-    result = CalibrationResult.of_survey(survey, run, options)
-    if options.check and not trouble:
-        positions = run.positions.reshape(-1, run.positions.shape[-1])
-        positions = positions[:: math.ceil(len(positions) / 4000)]
-        result.findings.extend(findings.about_unknowns(survey, positions) + findings.about_fit(survey))
-        result.findings.extend(findings.about_failures(survey, positions, np.random.default_rng(options.seed)))
-    result.facts.update(model_runs=problem.model.runs, failed_runs=problem.model.failed_runs)
-    return result, trouble
+    if options.check and (trouble := survey.trouble or (survey.fit.is_gross and findings.gross_misfit(survey))):
+        rough = CalibrationResult.of_survey(survey, _without_chains(survey, trouble), options, [])
+        raise UnreliableResult(f"The posterior cannot be trusted: {trouble}.", rough)
+    run = sample(survey, options, true_likelihood(problem, budget).like(survey.likelihood) if is_delayed else None)
+    found = findings.of_posterior(survey, run.positions, options.seed) if options.check and not run.trouble else []
+    result = CalibrationResult.of_survey(survey, run, options, found)
+    if options.check and run.trouble:
+        raise refusal(result, run.trouble)
+    return result
 
 
 def _without_chains(survey: Survey, trouble: str) -> Run:

@@ -54,7 +54,7 @@ def find_modes(likelihood: Likelihood, rng: np.random.Generator, known: Modes | 
         best = modes
         if small is not likelihood:
             # What is negligible on a sample of the units may yet win on all of them, so a few extra go along.
-            close = modes.log_masses > modes.log_masses[0] - _OUT_OF_THE_RACE
+            close = modes.log_masses >= modes.log_masses[0] - _OUT_OF_THE_RACE
             best = modes[
                 : max(len(modes.important()), 3 if likelihood.problem.model.is_black_box else min(close.sum(), 3))
             ]

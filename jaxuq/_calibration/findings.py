@@ -2,7 +2,8 @@
 
 import numpy as np
 
-from .fit_quality import GROSS_PRIOR_SDS, GROSS_SDS
+from .fit_quality import GROSS_PRIOR_SDS, GROSS_SDS, WILD_SDS
+from .likelihood.frames import MAX_SCORE
 from .survey import Survey
 
 _SHOWN_UNITS = 8
@@ -10,18 +11,38 @@ _CUT_SHARE = 0.01
 
 
 def gross_misfit(survey: Survey) -> str:
-    fit, names = survey.fit, survey.likelihood.problem.parameters.names
-    worst = np.abs(fit.position).argmax()
-    cause = (
-        f"the best fit misses the typical measurement by {fit.typical:.3g} sds (limit {GROSS_SDS:g})"
-        if fit.is_far_off
-        else f"the data pull {names[worst]!r} {abs(fit.position[worst]):.3g} sds into the tail of its prior "
-        f"(limit {GROSS_PRIOR_SDS:g})"
-    )
+    fit, problem = survey.fit, survey.likelihood.problem
+    if fit.exact_columns:
+        return f"the model fits {fit.exact_columns[0]!r} exactly, so its noise cannot be inferred. State an sd for it"
+    if fit.is_far_off:
+        cause = f"the best fit misses the typical measurement by {fit.typical:.3g} sds (limit {GROSS_SDS:g})"
+    elif len(fit.wild):
+        return (
+            f"gross misfit: units {_listed(problem.observations.labels[fit.wild])} lie over {MAX_SCORE:g} sds out in "
+            f"their population, or {WILD_SDS:g} in their noise. Correct or empty those cells, or use uq.StudentNoise"
+        )
+    else:
+        name, score = problem.parameters.names[np.abs(fit.position).argmax()], np.abs(fit.position).max()
+        cause = f"the data pull {name!r} {score:.3g} sds into the tail of its prior (limit {GROSS_PRIOR_SDS:g})"
     return f"gross misfit: {cause}. Check that the data are in the model's units, and then the noise and the priors"
 
 
-def about_unknowns(survey: Survey, positions: np.ndarray) -> list[str]:
+def _listed(labels: np.ndarray) -> str:
+    return ", ".join(map(str, labels[:_SHOWN_UNITS])) + (", ..." if len(labels) > _SHOWN_UNITS else "")
+
+
+def of_posterior(survey: Survey, positions: np.ndarray, seed: int | None) -> list[str]:
+    """`positions` are the chains' draws."""
+    positions = positions.reshape(-1, positions.shape[-1])
+    positions = positions[:: -(-len(positions) // 4000)]
+    return (
+        _about_unknowns(survey, positions)
+        + _about_fit(survey)
+        + _about_failures(survey, positions, np.random.default_rng(seed))
+    )
+
+
+def _about_unknowns(survey: Survey, positions: np.ndarray) -> list[str]:
     """`positions` are posterior draws of the normal scores, whose prior is N(0, 1)."""
     parameters, found = survey.likelihood.problem.parameters, []
     for name, prior, scores in zip(parameters.names, parameters.priors, positions.T, strict=True):
@@ -37,7 +58,7 @@ def about_unknowns(survey: Survey, positions: np.ndarray) -> list[str]:
     return found
 
 
-def about_fit(survey: Survey) -> list[str]:
+def _about_fit(survey: Survey) -> list[str]:
     fit, labels, found = survey.fit, survey.likelihood.problem.observations.labels, []
     if fit.excess:
         found.append(
@@ -45,14 +66,13 @@ def about_fit(survey: Survey) -> list[str]:
             "intervals may be too narrow. Consider inferring the noise."
         )
     if count := len(fit.outliers):
-        shown = ", ".join(map(str, labels[fit.outliers[:_SHOWN_UNITS]])) + (", ..." if count > _SHOWN_UNITS else "")
-        found.append(f"Outlying units ({count} of {len(labels)}): {shown}.")
+        found.append(f"Outlying units ({count} of {len(labels)}): {_listed(labels[fit.outliers])}.")
     if len(survey.modes) > 1:
         found.append("The posterior has separate modes or a curved ridge: means and sds do not describe it well.")
     return found
 
 
-def about_failures(survey: Survey, positions: np.ndarray, rng: np.random.Generator) -> list[str]:
+def _about_failures(survey: Survey, positions: np.ndarray, rng: np.random.Generator) -> list[str]:
     """Whether the model failed, and whether that cut off part of the posterior."""
     likelihood = survey.likelihood
     if not (failures := likelihood.problem.model.failed_runs):

@@ -7,6 +7,7 @@ import numpy as np
 import scipy.special
 
 from .likelihood.evaluation import SEARCH_ITERATIONS, Likelihood
+from .likelihood.frames import MAX_SCORE
 from .likelihood.rules import gauss_hermite
 
 # Gross misfit: the median unit is this many sds off, and the squared misfits add up to more than chance could
@@ -14,6 +15,7 @@ from .likelihood.rules import gauss_hermite
 GROSS_SDS = 5.0
 _GROSS_TOTAL = 400.0
 GROSS_PRIOR_SDS = 15.0
+WILD_SDS = 1000.0
 _MILD_SDS = 1.2
 
 
@@ -25,6 +27,8 @@ class Fit:
     squares: np.ndarray  # each unit's sum of squared misfits: about chi-square, with `counts` degrees
     counts: np.ndarray
     lost_share: np.ndarray
+    scores: np.ndarray  # each unit's furthest, in sds of its population
+    exact_columns: list[str]  # fitted to rounding, with an unknown noise
 
     @functools.cached_property
     def typical(self) -> float:
@@ -47,12 +51,21 @@ class Fit:
         return float(np.sqrt(squares / count)) if is_sure else 0.0
 
     @property
+    def wild(self) -> np.ndarray:
+        """Units too far out to be measurements of this population, such as a logger's -9999."""
+        return np.flatnonzero((self.squares > WILD_SDS**2 * self.counts) | (self.scores > 0.99 * MAX_SCORE))
+
+    @property
     def is_far_off(self) -> bool:
         return bool(self.squares.sum() > _GROSS_TOTAL and self.typical > GROSS_SDS)
 
     @property
     def is_gross(self) -> bool:
-        return self.is_far_off or bool(np.abs(self.position).max() > GROSS_PRIOR_SDS)
+        return (
+            self.is_far_off
+            or bool(len(self.wild) or self.exact_columns)
+            or bool(np.abs(self.position).max() > GROSS_PRIOR_SDS)
+        )
 
     @property
     def is_poor(self) -> bool:
@@ -69,4 +82,14 @@ def judge_fit(likelihood: Likelihood, position: np.ndarray) -> Fit:
             .misfit[0]
         )
     counts = np.bincount(observations.unit, sum(~np.isnan(v) * 1.0 for v in observations.measured.values()))
-    return Fit(position, misfit, counts, details.lost_share[0])
+    parameters = likelihood.problem.parameters
+    values, exact = parameters.values(position), []
+    for sensor in parameters.sensors:
+        if sensor.names()["sd"] in parameters.names:
+            measured = observations.measured[sensor.column]
+            residuals = sensor.noise(values, {}).residual(measured, np.outer([1, 1 + 1e-12], measured))
+            if np.nanmax(np.ptp(residuals, axis=0)) > 1:  # the twelfth digit would show
+                exact.append(sensor.column)
+    return Fit(
+        position, misfit, counts, details.lost_share[0], np.abs(details.centres[0]).max(axis=1, initial=0), exact
+    )

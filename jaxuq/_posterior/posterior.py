@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
-from .._runtime.errors import suggest
+from .._runtime.errors import UnreliableResult, suggest
 from .._runtime.files import write_tree
 from .._samplers.loop import R_HAT_GOAL, Run
 from . import summary
@@ -18,10 +18,6 @@ if TYPE_CHECKING:
     import xarray as xr
     from matplotlib.figure import Figure
 
-SAMPLER_ADVICE = (
-    "Leave sampler= and draws= to the library if you set them. Otherwise look for parameters that trade "
-    "against each other, and rewrite the model in their combination or narrow their priors."
-)
 _SHOWN_ROWS = 60
 _STATS = ("acceptance_rate", "diverging", "evaluations")
 
@@ -150,6 +146,19 @@ class Posterior(Mapping[str, np.ndarray]):
             return xr.Dataset(variables, {"chain": np.arange(chains), "draw": np.arange(draws)})
 
         return {"posterior": group(self), "sample_stats": group(self.stats)}
+
+
+def refusal(posterior: Posterior, trouble: str) -> UnreliableResult:
+    """The error for chains with this trouble, naming the unknown that mixed worst."""
+    if "budget" in trouble:
+        return UnreliableResult(f"The posterior cannot be trusted: {trouble}. Raise max_runs=.", posterior)
+    worst = min(posterior._rows, key=lambda name: posterior._rows[name][summary.COLUMNS.index("ess_bulk")])
+    return UnreliableResult(
+        f"The posterior cannot be trusted: {trouble}. The worst is {worst!r}. Leave sampler= and draws= to the "
+        "library if you set them. Otherwise see whether it is unbounded, piles up on a boundary (sample its "
+        "logarithm), or trades against another (rewrite the model in their combination).",
+        posterior,
+    )
 
 
 def stored_name(name: str) -> str:

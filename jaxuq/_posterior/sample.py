@@ -10,7 +10,7 @@ import numpy as np
 
 from .._models.model import Model
 from .._runtime.arrays import Array
-from .._runtime.errors import InputError, UnreliableResult
+from .._runtime.errors import InputError
 from .._runtime.modules import Module
 from .._samplers.base import AbstractSampler
 from .._samplers.driver import draw
@@ -19,7 +19,7 @@ from .._samplers.mixture import Mixture
 from .._samplers.modes import MAX_DENSE, axis_widths, climb
 from .._samplers.options import Options
 from .._samplers.target import Target
-from .posterior import SAMPLER_ADVICE, Posterior
+from .posterior import Posterior, refusal
 
 
 def sample(
@@ -64,7 +64,7 @@ def sample(
         search_evaluations=target.searched,
     )
     if check and run.trouble:
-        raise UnreliableResult(f"The draws cannot be trusted: {run.trouble}. {SAMPLER_ADVICE}", posterior)
+        raise refusal(posterior, run.trouble)
     return posterior
 
 

@@ -41,7 +41,7 @@ class Modes:
         return self.heights + np.linalg.slogdet(self.scales)[1]
 
     def important(self) -> "Modes":
-        return self[np.flatnonzero(self.log_masses > self.log_masses[0] - _NEGLIGIBLE)[:_MAX_MODES]]
+        return self[np.flatnonzero(self.log_masses >= self.log_masses[0] - _NEGLIGIBLE)[:_MAX_MODES]]
 
     def mixture(self) -> Mixture:
         # The floor keeps a mode in sight whose mass its curvature understates.

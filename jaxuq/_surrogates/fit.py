@@ -8,7 +8,7 @@ import numpy as np
 from .._distributions.copula import Joint
 from .._models.model import Model
 from .._models.simulator import AbstractSimulator
-from .._runtime.errors import InputError, suggest, whole_number
+from .._runtime.errors import InputError, whole_number
 from .base import AbstractMethod, AbstractScatteredMethod, AbstractSurrogate
 from .checks import check_count, check_points
 from .record import Record
@@ -55,7 +55,7 @@ def fit(
     if callable(model) or isinstance(model, AbstractSimulator):
         if columns is not None:
             raise InputError("columns= names the headers of a table, and the model is a function.")
-        return _fit_model(Model(model, wanted or ()), joint, method, wanted, check_runs, seed)
+        return _fit_model(Model(model, wanted or ()), joint, method, check_runs, seed)
     if not isinstance(method, AbstractScatteredMethod):
         raise InputError(
             f"{type(method).__name__} chooses its own runs, so it needs a function. For a table of runs, use "
@@ -71,17 +71,12 @@ def fit(
 
 
 def _fit_model(
-    model: Model, inputs: Joint, method: AbstractMethod, wanted: list[str] | None, check_runs: int | None, seed: int
+    model: Model, inputs: Joint, method: AbstractMethod, check_runs: int | None, seed: int
 ) -> AbstractSurrogate:
     model.check_names(inputs, "distribution in inputs, and no default")
-    median = inputs.from_normal(np.zeros((1, len(inputs))))
-    if wanted and not model.is_black_box:  # a simulator's outputs are known only once it has run
-        _require_outputs(wanted, model.trace({name: values[0] for name, values in median.items()}).shapes)
     surrogate = method.fit(model, inputs, seed)
     if not isinstance(surrogate, AbstractSurrogate):
         raise InputError(f"{type(method).__name__}.fit must return a uq.AbstractSurrogate.")
-    if wanted:
-        _require_outputs(wanted, surrogate.errors or surrogate.predict_rows(median))
     record = surrogate.record
     if check_runs is None:
         # Not from model.runs, which a simulator's store of earlier runs lowers: a repeat must match it.
@@ -91,9 +86,3 @@ def _fit_model(
         record = Record.of(model.run(points), surrogate.predict_rows(points), weights)
     history = surrogate.record.history
     return surrogate.with_record(record, inputs, bare=model.returns_bare_value, runs=model.runs, history=history)
-
-
-def _require_outputs(wanted: list[str], outputs: Mapping[str, Any]) -> None:
-    for name in wanted:
-        if name not in outputs:
-            raise InputError(f"The model has no output {name!r}. {suggest(name, outputs)}")

@@ -192,3 +192,16 @@ def test_predictions_use_the_conditions_of_the_data_and_not_the_defaults(posteri
         at_two.predict(pd.DataFrame({"Lod": [2, 3]}))
     with pytest.raises(uq.InputError, match="'load' varied in the data"):
         posterior.predict()
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        ({"data": {"y": [1e12, 2e12, 3e12]}, "priors": {"x": uq.Uniform(0, 1)}}, "misses the typical measurement"),
+        ({"data": {"y": [1, 1.1, -9999, 0.9]}, "priors": {"x": uq.Uniform(0.9, 1.1)}}, "units 2 lie over"),
+        ({"data": {"y": [1.0] * 5}, "priors": {"x": uq.Uniform(0, 3)}, "noise": {"y": uq.HalfNormal(1)}}, "exactly"),
+    ],
+)
+def test_data_that_cannot_be_measurements_are_refused(change, message):
+    with pytest.raises(uq.UnreliableResult, match=message):
+        uq.calibrate(**GOOD | change)

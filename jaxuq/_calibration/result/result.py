@@ -39,7 +39,7 @@ class CalibrationResult(Posterior):
     _make_samples: Callable[[], Samples]
 
     @classmethod
-    def of_survey(cls, survey: Survey, run: Run, options: Options) -> Self:
+    def of_survey(cls, survey: Survey, run: Run, options: Options, findings: list[str]) -> Self:
         problem, rule = survey.likelihood.problem, survey.likelihood.rule
         parameters = problem.parameters
         integration = f"integrated out on {rule.count * survey.likelihood.peaks} nodes each"
@@ -54,7 +54,10 @@ class CalibrationResult(Posterior):
             columns=problem.columns,
             sensors=[[s.column, s.kind.__name__, s.sd_column] for s in parameters.sensors],
             seed=options.seed,
+            model_runs=problem.model.runs,
+            failed_runs=problem.model.failed_runs,
         )
+        result.findings.extend(findings)
         result.model = problem.model.function
         result._make_samples = functools.partial(draw_samples, survey, run, options.seed or 0)
         return result

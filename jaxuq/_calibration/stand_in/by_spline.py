@@ -29,15 +29,15 @@ def spline_survey(view: View, options: Options, rng: np.random.Generator) -> Sur
         survey = find_modes(view.likelihood(stand_in), rng, known)
         cloud, searched_widely = cloud_of(view, survey, rng), known is None
         # Later rounds mostly follow the modes that they have, and so do those whose data lie out of reach.
-        is_outside = np.mean((cloud.x < stand_in.low) | (cloud.x > stand_in.high)) > 0.1
-        follows = (survey.fit.is_far_off and is_outside) or (done > 2 and done.bit_count() > 1)
+        is_outside = np.mean((cloud.x < stand_in.low) | (cloud.x > stand_in.high)) > 0
+        follows = (survey.fit.is_gross and is_outside) or (done > 2 and done.bit_count() > 1)
         known = survey.modes[:_FOLLOWED_MODES] if follows else None
         try:
             # The dear part of a survey waits until the spline has settled on the rough picture.
             if not is_thorough and not checks.passes(stand_in, survey, cloud):
                 continue
             known = None
-            if not (searched_widely or survey.fit.is_far_off) or not _rivals_stay_beaten(view, stand_in, survey, rng):
+            if not (searched_widely or survey.fit.is_gross) or not _rivals_stay_beaten(view, stand_in, survey, rng):
                 continue
             survey = settle(survey, options, rng)
             rough_cloud, cloud = cloud, cloud_of(view, survey, rng)

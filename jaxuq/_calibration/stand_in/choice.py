@@ -39,7 +39,8 @@ def survey_problem(
     problem: Problem, surrogate: Any, max_runs: float, options: Options, *, only_screens: bool
 ) -> Survey:
     """The posterior, roughly, on whatever will stand for the model. `max_runs` is infinite if none was given."""
-    if not (surrogate is None or surrogate is AUTOMATIC or isinstance(surrogate, AbstractMethod | AbstractSurrogate)):
+    is_automatic = isinstance(surrogate, str) and surrogate == AUTOMATIC
+    if not (surrogate is None or is_automatic or isinstance(surrogate, AbstractMethod | AbstractSurrogate)):
         raise InputError(
             "surrogate must be a method such as uq.Projection(order=3), a fitted surrogate, or None for the true "
             f"model, not {surrogate!r}."
@@ -48,12 +49,12 @@ def survey_problem(
     if surrogate is None:
         return complete(find_modes(true_likelihood(problem, max_runs), rng), options, rng)
     affordable = true_likelihood(problem, max_runs) if not is_black_box and max_runs >= _AMPLE_RUNS else None
-    if surrogate is AUTOMATIC and affordable and not (affordable.has_loops and affordable.size):
+    if is_automatic and affordable and not (affordable.has_loops and affordable.size):
         return complete(find_modes(affordable, rng), options, rng)
     continuous = list(surrogate.inputs) if isinstance(surrogate, AbstractSurrogate) else None
     view = View(problem, rng, max_runs, continuous, TIME_GRIDS)
     while True:
-        if surrogate is AUTOMATIC and affordable:
+        if is_automatic and affordable:
             survey = polynomial_survey(view, affordable, options, rng)
         else:
             survey = _in_few_runs(view, surrogate, affordable, options, rng, only_screens)
@@ -90,6 +91,6 @@ def _in_few_runs(
         reference = dataclasses.replace(reference, trouble="")
     if reference.trouble and affordable:
         reference = complete(find_modes(affordable, rng), options, rng)
-    if surrogate is AUTOMATIC or (options.check and (reference.trouble or reference.fit.is_gross)):
+    if isinstance(surrogate, str) or (options.check and (reference.trouble or reference.fit.is_gross)):
         return reference
     return against_reference(view, surrogate, reference, options, rng)

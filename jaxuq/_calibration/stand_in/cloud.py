@@ -100,11 +100,11 @@ class Verdict:
     shift: float  # a bound on how far the error moves any posterior mean, in posterior sds
     error: float  # the root mean square error of one measurement, in sds of its noise
     failed_share: float  # of the cloud, where the true model failed
-    outside_share: float  # of the cloud, where the stand-in is flat
+    outside_share: float  # of the cloud, where the stand-in is flat, or nearly
 
     @property
     def is_covered(self) -> bool:
-        return self.failed_share < 0.02 and self.outside_share < 0.002
+        return self.failed_share < 0.02 and not self.outside_share
 
 
 def check(view: View, stand_in: StandIn, cloud: Cloud, count: int) -> Verdict:
@@ -132,7 +132,9 @@ def check(view: View, stand_in: StandIn, cloud: Cloud, count: int) -> Verdict:
     shares = nearest_shares(cloud.x @ whitening.T, cloud.x[chosen] @ whitening.T)
     worked = np.isfinite(np.hstack(list(true.values()))).all(axis=1)
     moving, plain = shares[worked] @ np.nan_to_num(squares[worked], nan=1e300, posinf=1e300)
-    outside = ((given < stand_in.low) | (given > stand_in.high)).any(axis=1).mean()
+    # A unit whose value lies beyond the stand-in's region comes to rest on its edge.
+    low, high = widened(np.stack([stand_in.low, stand_in.high]), 0 if is_physical else -0.01)
+    outside = ((given < low) | (given > high)).any(axis=1).mean()
     # A spread's estimate feels an error up to sqrt(2) times as much as a mean's does.
     return Verdict(math.sqrt(moving * (2 if size else 1)), math.sqrt(plain), shares[~worked].sum(), outside)
 

@@ -28,6 +28,8 @@ def is_settled(survey: Survey, verdict: Verdict) -> bool:
     """Whether the surrogate is good enough for the answer, or for the finding that there is none."""
     if survey.fit.is_far_off:
         return verdict.is_covered and verdict.error < 0.1 * survey.fit.typical
+    if len(survey.fit.wild):
+        return verdict.is_covered
     return verdict.is_covered and shift_of(survey, verdict) <= MAX_SHIFT
 
 
