@@ -71,7 +71,7 @@ def open_store(location: Path, fingerprint: str, name: str) -> Iterator[RunStore
     except OSError as error:
         raise InputError(f"Cannot make the run store {str(location)!r}: {error.strerror}.") from None
     try:
-        with contextlib.closing(sqlite3.connect(path, _LOCK_SECONDS, isolation_level=None)) as connection:
+        with contextlib.closing(sqlite3.connect(path, timeout=_LOCK_SECONDS, isolation_level=None)) as connection:
             # SQLite does not wait for its own lock when it changes the journal mode of a new file.
             with filelock.FileLock(f"{path}.lock"):
                 _prepare(connection, path)

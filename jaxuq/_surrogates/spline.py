@@ -1,7 +1,8 @@
 """A polyharmonic spline through scattered runs: the surrogate that `calibrate` refines by itself.
 
 It passes through every run that has been paid for, however the runs cluster. A high order suits a smooth
-model and a low one a kink; leave-one-out error chooses, and there is nothing else to tune.
+model and a low one a kink; leave-one-out error chooses, and there is nothing else to tune. A rough model of
+one input is interpolated piece by piece instead.
 """
 
 import functools
@@ -18,6 +19,7 @@ from .base import AbstractSurrogate, Inputs
 
 _MAX_DEGREE = 4
 _MAX_TERMS = 130
+_MOST_RUNS_ROUND_A_KINK = 16
 
 
 class _Solution(NamedTuple):
@@ -40,11 +42,30 @@ class _Solution(NamedTuple):
         return _weighted(kernel, self.kernel_weights) + _weighted(_monomials(local), self.tail_weights)
 
 
+class _Pieces(NamedTuple):
+    """A cubic between each two neighbouring runs of one input, which never overshoots them."""
+
+    knots: Array  # padded with infinity
+    coefficients: Array  # (power, piece, value), highest first
+
+    def __call__(self, x: Array) -> Array:
+        xp = namespace(self, x)
+        search = {} if xp is np else {"method": "scan_unrolled"}
+        piece = xp.maximum(xp.searchsorted(self.knots, x[..., 0], **search) - 1, 0)
+        offset = x - self.knots[piece][..., None]
+        return functools.reduce(lambda total, terms: total * offset + terms[piece], self.coefficients, 0.0)
+
+
 class Spline(AbstractSurrogate):
-    best: _Solution
-    rival: _Solution  # of another order, to show where the runs leave the model open
+    best: _Solution | _Pieces
+    rival: _Solution | _Pieces  # of another order, to show where the runs leave the model open
     relative_error: Array
     widths: tuple[tuple[str, int], ...] = eqx.field(static=True)
+
+    @property
+    def dearness(self) -> float:
+        """About how many times dearer than a short formula it is."""
+        return 2.0 if isinstance(self.best, _Pieces) else max(1.0, self.best.centres.shape[1] / 16)
 
     def predict(self, point: dict[str, Array]) -> dict[str, Array]:
         return self._named(self.best(self._stacked(point)))
@@ -87,7 +108,12 @@ def fit_spline(inputs: Inputs, x: np.ndarray, outputs: dict[str, np.ndarray], fo
             trials.append((np.nan_to_num(np.sqrt(np.mean(shares @ (errors / spread) ** 2)), nan=np.inf), solution))
     (error, best), *others = sorted(trials, key=lambda trial: trial[0])
     rival = next((solution for _, solution in others if solution.degree != best.degree), best)
-    return Spline(Joint.of(inputs), best, rival, np.asarray(error), tuple((k, v.shape[1]) for k, v in outputs.items()))
+    # Runs that have crowded around a kink or a jump make a spline ring, and dear to evaluate.
+    is_rough = size == 1 and len(x) > _MOST_RUNS_ROUND_A_KINK and best.degree == 1
+    chosen, other = _in_pieces(x[:, 0], values) if is_rough else (best, rival)
+    return Spline(
+        Joint.of(inputs), chosen, other, np.asarray(error), tuple((k, v.shape[1]) for k, v in outputs.items())
+    )
 
 
 def whitening_of(points: np.ndarray) -> np.ndarray:
@@ -133,6 +159,25 @@ def _solve(
     tail_weights = np.pad(weights[count:], ((0, monomials.shape[1] - terms), (0, 0)))
     centres = np.pad(local.T, ((0, 0), (0, padding)))
     return _Solution(origin, axes, centres, np.asarray(degree), kernel_weights, tail_weights), errors
+
+
+def _in_pieces(x: np.ndarray, values: np.ndarray) -> tuple[_Pieces, _Pieces]:
+    """The piecewise cubic, and the straight lines that show where it is in doubt. Both go on straight at the ends."""
+    from scipy.interpolate import PchipInterpolator
+
+    x, rows = np.unique(x, return_index=True)
+    values, reach = values[rows], np.ptp(x)
+    slopes = np.diff(values, axis=0) / np.diff(x)[:, None]
+    lines = np.stack([0 * slopes, 0 * slopes, slopes, values[:-1]])
+    before, after = lines[:, :1].copy(), lines[:, -1:].copy()
+    before[3], after[3] = values[0] - reach * slopes[0], values[-1]
+    padding = -(len(x) + 1) % 1024
+    knots = np.pad(np.append(x[0] - reach, x), (0, padding), constant_values=np.inf)
+
+    def pieces(inner: np.ndarray) -> _Pieces:
+        return _Pieces(knots, np.pad(np.hstack([before, inner, after]), ((0, 0), (0, padding), (0, 0))))
+
+    return pieces(PchipInterpolator(x, values).c), pieces(lines)
 
 
 def _weighted(terms: Array, weights: Array) -> Array:

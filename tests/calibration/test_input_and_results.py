@@ -106,7 +106,7 @@ def test_arviz_opens_the_file_and_agrees_with_the_summary(posterior, tmp_path):
     posterior.save(tmp_path / "p.nc")
     theirs, ours = arviz.from_netcdf(tmp_path / "p.nc"), posterior.summary().loc["x.sd"]
     assert float(arviz.ess(theirs)["x.sd"]) == pytest.approx(ours.ess_bulk, rel=0.01)
-    assert float(arviz.ess(theirs, method="tail")["x.sd"]) == pytest.approx(ours.ess_tail, rel=0.01)
+    assert float(arviz.ess(theirs, method="tail", prob=(0.05, 0.95))["x.sd"]) == pytest.approx(ours.ess_tail, rel=0.01)
     assert float(arviz.rhat(theirs)["x.sd"]) == pytest.approx(ours.r_hat, abs=1e-6)
     assert float(arviz.mcse(theirs)["x.sd"]) == pytest.approx(ours.mcse, rel=0.01)
 

@@ -43,8 +43,9 @@ class StandIn(Module):
 
     @property
     def dearness(self) -> float:
-        """About how many times dearer than a short formula it is, from the numbers that it holds."""
-        return max(1.0, sum(np.size(leaf) for leaf in jax.tree.leaves(self.surrogate)) / 100) ** 0.75
+        """About how many times dearer than a short formula it is. Unless it says, its size is the guide."""
+        size = sum(np.size(leaf) for leaf in jax.tree.leaves(self.surrogate))
+        return getattr(self.surrogate, "dearness", max(1.0, size / 100) ** 0.75)
 
     def __call__(self, point: dict[str, Array]) -> dict[str, Array]:
         x = [jnp.log(point[k]) if in_log else point[k] for k, in_log in zip(self.inputs, self.in_logs, strict=True)]
