@@ -2,11 +2,13 @@
 
 import functools
 import json
+import multiprocessing
 import os
 import subprocess
 import sys
 import tempfile
 import time
+from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
 import pandas as pd
@@ -120,7 +122,9 @@ def main(argv=None):
     options.out.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory() as larger:
         if 10 in sizes:
-            write_larger_tables(Path(larger))
+            # In a process of its own: a child's peak memory starts from its parent's size.
+            with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+                pool.submit(write_larger_tables, Path(larger)).result()
         for module, name in chosen:
             for size in sizes:
                 environment = {"DATA": larger} if size > 1 else {}

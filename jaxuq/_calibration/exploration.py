@@ -107,8 +107,8 @@ def no_start(model: Model) -> InputError:
     )
 
 
-def tolerance_for(options: Options) -> float:
-    """How far, in posterior sds, a numerical shortcut may move a mean: less than the Monte Carlo error."""
+def _tolerance_for(options: Options) -> float:
+    """How far, in posterior sds, an expansion may move a mean: less than the Monte Carlo error."""
     size = options.ess or (options.draws or 0) * (options.chains or 16)
     return float(np.clip(0.7 / math.sqrt(size), 0.002, 0.02))
 
@@ -125,7 +125,7 @@ def complete(survey: Survey, options: Options, rng: np.random.Generator) -> Surv
             likelihood = anchor(rough, survey.modes.centres[:_MAX_ANCHORED_MODES], rng)
         except TooManyPeaks:
             likelihood = rough.without_anchors()
-        survey = _with_rule(dataclasses.replace(survey, likelihood=likelihood), options, rng)
+        survey = _with_rule(dataclasses.replace(survey, likelihood=likelihood), rng)
         if survey.is_joint or survey.trouble:
             return survey
         if survey.likelihood.peaks == 1 and survey.likelihood.rule.count <= 5**likelihood.size:
@@ -140,7 +140,7 @@ def complete(survey: Survey, options: Options, rng: np.random.Generator) -> Surv
     if survey.expansion or survey.is_joint:
         return survey
     # The posterior is not the bell on which the rule was checked, so check it again where the draws are.
-    checked = _with_rule(survey, options, rng)
+    checked = _with_rule(survey, rng)
     return (
         checked
         if checked.is_joint or checked.likelihood.rule.runs > survey.likelihood.rule.runs or checked.trouble
@@ -148,12 +148,12 @@ def complete(survey: Survey, options: Options, rng: np.random.Generator) -> Surv
     )
 
 
-def _with_rule(survey: Survey, options: Options, rng: np.random.Generator) -> Survey:
+def _with_rule(survey: Survey, rng: np.random.Generator) -> Survey:
     likelihood, draws = survey.likelihood, survey.guess.draws
     count = int(np.clip(2e-5 / likelihood.seconds_per_node, draws.shape[1] + 2, 48))
     probes = draws[rng.permutation(len(draws))[: max(count, 4 * min(len(survey.modes), 8))]]
     for candidate in (likelihood, likelihood.without_anchors()) if likelihood.is_anchored else (likelihood,):
-        if rule := choose_rule(candidate, probes, tolerance_for(options)):
+        if rule := choose_rule(candidate, probes):
             return dataclasses.replace(survey, likelihood=candidate.replace(rule=rule))
     weights = np.exp(survey.modes.log_masses - survey.modes.log_masses[0])
     if not likelihood.is_anchored or likelihood.peaks > len(weights[:_MAX_ANCHORED_MODES]) or weights[1:].sum() > 0.01:
@@ -167,7 +167,7 @@ def propose(survey: Survey, options: Options, rng: np.random.Generator) -> Surve
     likelihood, modes, size = survey.likelihood, survey.modes, survey.modes.centres.shape[1]
     expansion = None
     if len(modes) == 1 and likelihood.seconds_per_node * likelihood.rule.runs > _WORTH_EXPANDING:
-        expansion = expand(likelihood, modes.centres[0], modes.scales[0], tolerance_for(options), rng)
+        expansion = expand(likelihood, modes.centres[0], modes.scales[0], _tolerance_for(options), rng)
     is_plain = likelihood.size > 1 and likelihood.is_anchored and likelihood.peaks == len(modes) == 1
     is_dear = likelihood.rule.runs > 100 and likelihood.seconds_per_node * likelihood.rule.runs > _WORTH_CARRYING
     if is_plain and is_dear and not expansion and options.sampler is None:

@@ -26,7 +26,12 @@ class Crank(uq.AbstractSampler):
         return jax.tree.map(lambda new, old: jnp.where(accepted, new, old), proposal, state), {"acceptance_rate": rate}
 
 
+class IndependenceKernel(uq.Independence):
+    """A subclass goes through the compiled kernel, as `Independence` itself does on a GPU."""
+
+
 SAMPLERS = {
+    "kernel": IndependenceKernel(),
     "default": None,
     **{kind.__name__: kind() for kind in (uq.RandomWalk, uq.Independence, uq.MALA, uq.HMC, uq.NUTS, uq.ChEES, uq.SMC)},
     "delayed": uq.DelayedAcceptance(),

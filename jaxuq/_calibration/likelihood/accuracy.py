@@ -10,7 +10,7 @@ MAX_PEAKS = 12
 # Beyond this many values a unit, carrying the units along is cheaper than integrating them out.
 MAX_INTEGRATED = 5
 _NEGLIGIBLE_PEAK = 16.0
-_ACCEPTABLE = 0.04
+_TOLERANCE, _ACCEPTABLE = 0.015, 0.04
 _MANY_UNITS = 500
 _MAX_GAUSS_NODES = 800
 # Points along each axis, and steps towards the peak.
@@ -73,10 +73,10 @@ def _as_anchors(likelihood: Likelihood, mode: np.ndarray, centres: np.ndarray, p
     )
 
 
-def choose_rule(likelihood: Likelihood, probes: np.ndarray, tolerance: float) -> Rule | None:
-    """A rule whose error changes by less than `tolerance` across `probes`, or None if there is none.
+def choose_rule(likelihood: Likelihood, probes: np.ndarray) -> Rule | None:
+    """A rule whose error changes little across `probes`, or None if there is none.
 
-    An error with that spread moves no posterior mean by more than `tolerance` posterior sds.
+    An error moves no posterior mean by more posterior sds than its own sd over the posterior.
     """
     size, has_one_peak = likelihood.size, likelihood.peaks == 1
     if size > MAX_INTEGRATED and has_one_peak:
@@ -107,7 +107,7 @@ def choose_rule(likelihood: Likelihood, probes: np.ndarray, tolerance: float) ->
     candidates = [gauss_hermite(size, *pair) for pair in _GAUSS_RULES if pair[0] ** size <= _MAX_GAUSS_NODES]
     candidates, best, level = candidates if likelihood.is_anchored else [], None, 0
     while reference := ladder(level, SEARCH_ITERATIONS):
-        if good := next((rule for rule in candidates if error(rule, reference) <= tolerance), None):
+        if good := next((rule for rule in candidates if error(rule, reference) <= _TOLERANCE), None):
             return good
         best = next((rule for rule in candidates if error(rule, reference) <= _ACCEPTABLE), None)
         if best and level >= 4:  # the last digits are not worth a rule many times dearer
