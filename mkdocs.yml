@@ -18,6 +18,9 @@ nav:
   - benchmarks.md
   - architecture.md
   - reference.md
+hooks:
+  - docs/hooks.py
+exclude_docs: hooks.py
 plugins:
   - search
   - mkdocstrings:
@@ -26,7 +29,9 @@ plugins:
           options:
             show_source: false
             show_bases: false
-            show_submodules: false
+            show_root_heading: true
+            show_root_full_path: false
+            separate_signature: true
             filters: ["!^_"]
             docstring_options:
               warnings: false
