@@ -7,8 +7,11 @@ import numpy as np
 
 from .._models.model import Model, describe_failures
 from .._runtime.errors import InputError
+from .._samplers.batched import runs_in_batches
+from .._samplers.bend import MAX_BENT
 from .._samplers.driver import GOOD_GUESS
-from .._samplers.importance import Guess, adapt, refit
+from .._samplers.importance import Guess, adapt, bend, refit
+from .._samplers.kernels.metropolis import Independence
 from .._samplers.modes import MAX_DENSE, Modes, climb
 from .._samplers.options import Options
 from .fit_quality import judge_fit
@@ -22,8 +25,8 @@ _MAX_ANCHORED_MODES = 4
 _MAX_ROUGH_MODES = 10
 _OUT_OF_THE_RACE = 50.0
 _FIRST_WIDTH = 0.03  # of the prior's; narrow, so that a climber does not step over the peak that it is on
-# Below this cost of one exact value, an expansion saves less than it takes to make.
-_WORTH_EXPANDING = 1e-6
+# Below this cost of one exact value, an expansion or a bend saves less than it takes to make.
+_WORTH_SHAPING = 1e-6
 # Above this one, carrying the units along repays the joint density's longer compile.
 _WORTH_CARRYING = 3e-3
 
@@ -140,12 +143,11 @@ def complete(survey: Survey, options: Options, rng: np.random.Generator) -> Surv
     if survey.expansion or survey.is_joint:
         return survey
     # The posterior is not the bell on which the rule was checked, so check it again where the draws are.
-    checked = _with_rule(survey, rng)
-    return (
-        checked
-        if checked.is_joint or checked.likelihood.rule.runs > survey.likelihood.rule.runs or checked.trouble
-        else survey
+    checked, rule = _with_rule(survey, rng), survey.likelihood.rule
+    is_confirmed = (
+        rule.trend is None and checked.likelihood.rule.runs <= rule.runs and checked.likelihood.rule.trend is None
     )
+    return survey if is_confirmed and not (checked.is_joint or checked.trouble) else checked
 
 
 def _with_rule(survey: Survey, rng: np.random.Generator) -> Survey:
@@ -166,16 +168,21 @@ def propose(survey: Survey, options: Options, rng: np.random.Generator) -> Surve
     """Expand the log posterior if that is accurate and pays, and fit a mixture to it."""
     likelihood, modes, size = survey.likelihood, survey.modes, survey.modes.centres.shape[1]
     expansion = None
-    if len(modes) == 1 and likelihood.seconds_per_node * likelihood.rule.runs > _WORTH_EXPANDING:
+    is_worth_shaping = len(modes) == 1 and likelihood.seconds_per_node * likelihood.rule.runs > _WORTH_SHAPING
+    if is_worth_shaping:
         expansion = expand(likelihood, modes.centres[0], modes.scales[0], _tolerance_for(options), rng)
     is_plain = likelihood.size > 1 and likelihood.is_anchored and likelihood.peaks == len(modes) == 1
     is_dear = likelihood.rule.runs > 100 and likelihood.seconds_per_node * likelihood.rule.runs > _WORTH_CARRYING
     if is_plain and is_dear and not expansion and options.sampler is None:
         return dataclasses.replace(survey, is_joint=True)
     guess = survey.guess
-    if size <= MAX_DENSE:
-        broad, count = (None, 256) if expansion else (survey.broad(), 600 + 150 * size + 30 * len(modes))
-        guess = adapt(expansion or likelihood, modes.mixture(), broad, count, rng)
+    if expansion:
+        guess = adapt(expansion, modes.mixture(), None, 256, rng)
+    elif size <= MAX_DENSE:
+        # Only the independence sampler on a CPU draws from a bend.
+        may_bend = is_worth_shaping and size <= MAX_BENT and runs_in_batches(options.sampler or Independence())
+        bent = bend(likelihood, modes.mixture(), survey.broad(), rng) if may_bend else None
+        guess = bent or adapt(likelihood, modes.mixture(), survey.broad(), 600 + 150 * size + 30 * len(modes), rng)
     return dataclasses.replace(survey, guess=guess, expansion=expansion)
 
 

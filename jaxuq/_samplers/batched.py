@@ -8,6 +8,7 @@ import numpy as np
 
 from .._runtime.parallel import across_hosts, on_cpu
 from .base import AbstractSampler
+from .bend import Bend
 from .kernels.metropolis import Independence
 from .mixture import Mixture
 from .target import Target
@@ -20,26 +21,23 @@ def runs_in_batches(sampler: AbstractSampler) -> bool:
 
 
 def advance_independently(
-    target: Target, mixture: Mixture, positions: np.ndarray, draws: int, thin: int, rng: np.random.Generator
+    target: Target, proposal: Mixture | Bend, positions: np.ndarray, draws: int, thin: int, rng: np.random.Generator
 ) -> dict[str, np.ndarray]:
     """The chains' last positions, and their draws and acceptance rates shaped (chain, draw, ...)."""
-
-    def log_weights(points: np.ndarray) -> np.ndarray:
-        return np.nan_to_num(across_hosts(target, points) - mixture(points), nan=-np.inf, posinf=-np.inf)
-
     chains, kept, rates = len(positions), [], []
-    current, per_batch = log_weights(positions), max(_BATCH // (chains * thin), 1)
+    per_batch = max(_BATCH // (chains * thin), 1)
     for done in range(0, draws, per_batch):
         steps = min(per_batch, draws - done) * thin
-        proposals = mixture.sample(chains * steps, rng)
-        weights = log_weights(proposals).reshape(chains, steps)
+        points = np.vstack([positions, proposal.sample(chains * steps, rng)])
+        log_weights = np.nan_to_num(across_hosts(target, points) - proposal(points), nan=-np.inf, posinf=-np.inf)
+        current, weights = log_weights[:chains], log_weights[chains:].reshape(chains, steps)
         accepted = _accept(current, weights, weights + rng.standard_exponential(weights.shape))
         # Column 0 is where each chain starts, and column i its i-th proposal.
         held = np.maximum.accumulate(accepted * np.arange(1, steps + 1), axis=1)[:, thin - 1 :: thin]
         rows = np.where(held, chains + np.arange(chains)[:, None] * steps + held - 1, np.arange(chains)[:, None])
-        kept.append(np.vstack([positions, proposals]).take(rows, axis=0))
+        kept.append(points.take(rows, axis=0))
         rates.append(accepted.reshape(chains, -1, thin).mean(axis=2))
-        positions, current = kept[-1][:, -1], np.append(current, weights)[rows[:, -1]]
+        positions = kept[-1][:, -1]
     return {"positions": positions, "draws": np.hstack(kept), "acceptance_rate": np.hstack(rates)}
 
 

@@ -12,12 +12,12 @@ from .batched import runs_in_batches
 from .checkpoint import Checkpoint
 from .diagnostics import GROUPS
 from .ensemble import Ensemble
-from .importance import Guess
+from .importance import Guess, relearn
 from .kernels.delayed import DelayedAcceptance
 from .kernels.gradient import NUTS, AbstractHamiltonian, ChEES
 from .kernels.metropolis import AbstractJumping, Independence, RandomWalk
 from .kernels.smc import SMC
-from .loop import Report, Run, run_chains
+from .loop import Limits, Report, Run, run_chains
 from .mixture import Mixture
 from .options import Options
 from .target import Target
@@ -27,6 +27,8 @@ from .tempering import temper
 GOOD_GUESS = 0.25
 _USEFUL_GUESS = 0.03
 _BATCHED_CHAINS = 8
+_TRIALS = 2
+_STUCK = 8  # times the steps for each effective draw that the guess promised
 
 
 def draw(
@@ -42,32 +44,42 @@ def draw(
     """Sample `target`. `broad` is where tempering starts; only the first `kept` coordinates are recorded."""
     rng = np.random.default_rng([options.seed or 0, 1])
     checkpoint = _open_checkpoint(target, guess, options)
-    log_evidence = None
+    size, log_evidence = guess.mixture.dimension, None
     if isinstance(options.sampler, SMC):
         start = broad or guess.mixture.widened(3)
         guess, log_evidence = temper(target, guess, start, int(options.sampler.particles), rng, checkpoint)
     if isinstance(options.sampler, DelayedAcceptance) and target.screen is None:
         target.screen = guess.mixture
-    for sampler in _samplers(guess, options):
+
+    def attempt(sampler: AbstractSampler, patience: float) -> Run:
         chains = options.chains or _default_chains(target, sampler, guess)
-        options.require_room(chains, kept or guess.mixture.dimension)
-        jumps_itself = isinstance(sampler, AbstractJumping)
+        options.require_room(chains, kept or size)
         helped = options.sampler is None and guess.efficiency >= _USEFUL_GUESS
         ensemble = Ensemble(
             target,
             sampler,
-            guess.mixture,
+            guess,
             _starts(guess, chains, rng),
             seed=int(rng.integers(2**62)),
-            jumps=(guess.has_several_modes or helped) and not jumps_itself,
-            kept=kept or guess.mixture.dimension,
+            jumps=(guess.has_several_modes or helped) and not isinstance(sampler, AbstractJumping),
+            kept=kept or size,
             checkpoint=checkpoint,
         )
-        budget = max_evaluations - target.evaluations
-        run = run_chains(ensemble, options, report, efficiency=guess.efficiency, max_evaluations=budget)
+        run = run_chains(ensemble, options, report, Limits(patience, max_evaluations - target.evaluations))
+        return dataclasses.replace(run, log_evidence=log_evidence)
+
+    samplers = _samplers(guess, options)
+    # A proposal is judged on a few hundred draws, and the chains may find a tail that those missed.
+    for trial in range(_TRIALS if isinstance(samplers[0], Independence) and options.ess and guess.efficiency else 0):
+        run = attempt(samplers[0], min((_STUCK << trial) / max(guess.efficiency, 0.01), samplers[0].patience(size)))
+        if not run.trouble or target.evaluations >= max_evaluations:
+            return run
+        guess = relearn(target, guess, run.positions.reshape(-1, size), broad, rng)
+    for sampler in samplers:
+        run = attempt(sampler, sampler.patience(size))
         if not run.trouble or not options.check or target.evaluations >= max_evaluations:
             break
-    return dataclasses.replace(run, log_evidence=log_evidence)
+    return run
 
 
 def _samplers(guess: Guess, options: Options) -> list[AbstractSampler]:

@@ -15,6 +15,7 @@ from .._runtime.parallel import across_hosts, map_rows, on_cpu
 from .base import AbstractSampler
 from .batched import advance_independently, runs_in_batches
 from .checkpoint import Checkpoint
+from .importance import Guess
 from .kernels.gradient import NUTS
 from .kernels.metropolis import jump
 from .mixture import Mixture, invert, transform
@@ -48,7 +49,7 @@ class Ensemble:
         self,
         target: Target,
         sampler: AbstractSampler,
-        mixture: Mixture,
+        guess: Guess,
         positions: np.ndarray,
         *,
         seed: int,
@@ -56,7 +57,8 @@ class Ensemble:
         kept: int,
         checkpoint: Checkpoint | None,
     ) -> None:
-        self.target, self.sampler, self.mixture, self.positions = target, sampler, mixture, positions
+        self.target, self.sampler, self.guess, self.positions = target, sampler, guess, positions
+        mixture = guess.mixture
         self.centre, self.scale = mixture.centres[0], mixture.scales[0]
         self.tuning = sampler.first_tuning(mixture.seen_from(self.centre, self.scale))
         self.kept, self.evaluations = kept, 0
@@ -95,12 +97,12 @@ class Ensemble:
         target = self.target
         if self._in_batches:
             rng = np.random.default_rng([self._seed, self._chunks])
-            return advance_independently(target, self.mixture, self.positions, draws, thin, rng)
+            return advance_independently(target, self.guess.proposal, self.positions, draws, thin, rng)
         plan = _Plan(
             self.sampler,
             Whitened(target.log_density, target.screen, self.centre, self.scale, self._derivative),
             self.tuning,
-            self.mixture.seen_from(self.centre, self.scale) if self._jumps else None,
+            self.guess.mixture.seen_from(self.centre, self.scale) if self._jumps else None,
             np.array([self._seed % 2**63, self._chunks, draws, thin]),
             self.capacity,
             self.kept,

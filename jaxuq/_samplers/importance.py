@@ -1,15 +1,20 @@
-"""Fits a mixture to a density by rounds of importance sampling, and measures how well it fits."""
+"""Fits a proposal to a density by rounds of importance sampling, and measures how well it fits."""
 
+import dataclasses
 from dataclasses import dataclass
 
 import numpy as np
+import scipy.special
 
+from .bend import Bend, fit_bend
 from .mixture import Mixture
 from .target import Evaluate
+from .weights import effective_count, largest_power, normalised, resample
 
 _MAX_ROUNDS = 12
 _MAX_SPLITS = 8
-_GOOD_ENOUGH = 0.55
+_MAX_BENDS = 5
+_GOOD_ENOUGH, _WELL_BENT, _USEFUL_BEND = 0.55, 0.78, 0.4
 _WIDER_SHARE, _DEFENSIVE_SHARE = 0.12, 0.02
 # A t with the covariance of a normal target is too narrow at the shoulders; this much wider is best.
 _SCALE_PER_SD = 0.97
@@ -21,38 +26,14 @@ class Guess:
 
     mixture: Mixture
     draws: np.ndarray  # roughly from the density
-    efficiency: float = 0.0  # the effective share of draws from the mixture; 0 if it is not known
+    efficiency: float = 0.0  # the effective share of draws from `proposal`; 0 if it is not known
     has_several_modes: bool = False
+    bend: Bend | None = None
 
-
-def effective_count(log_weights: np.ndarray) -> float:
-    """How many equally weighted draws these weighted ones are worth."""
-    weights = normalised(log_weights)
-    return float(1 / (weights @ weights))
-
-
-def normalised(log_weights: np.ndarray) -> np.ndarray:
-    weights = np.exp(log_weights - log_weights.max())
-    return weights / weights.sum()
-
-
-def largest_power(log_weights: np.ndarray, count: float, limit: float = 1.0) -> float:
-    """The largest power up to `limit` that leaves the weights worth `count` draws."""
-    finite = log_weights[np.isfinite(log_weights)]
-    count = min(count, len(finite) / 2)
-    if effective_count(limit * finite) >= count:
-        return limit
-    low, high = np.log(limit) - 70, np.log(limit)
-    for _ in range(20):
-        middle = (low + high) / 2
-        low, high = (middle, high) if effective_count(np.exp(middle) * finite) >= count else (low, middle)
-    return float(np.exp(low))
-
-
-def resample(log_weights: np.ndarray, count: int, rng: np.random.Generator) -> np.ndarray:
-    """Row numbers drawn systematically by weight, in random order."""
-    edges = np.cumsum(normalised(log_weights))
-    return rng.permutation(np.searchsorted(edges, edges[-1] * (np.arange(count) + rng.random()) / count))
+    @property
+    def proposal(self) -> Bend | Mixture:
+        """The best picture of the density, for use in NumPy."""
+        return self.bend or self.mixture
 
 
 def adapt(evaluate: Evaluate, mixture: Mixture, broad: Mixture | None, size: int, rng: np.random.Generator) -> Guess:
@@ -60,13 +41,9 @@ def adapt(evaluate: Evaluate, mixture: Mixture, broad: Mixture | None, size: int
     has_several_modes = len(mixture.weights) > 1
     best, stalled = Guess(mixture, mixture.centres, 0.0, has_several_modes), 0
     for _ in range(_MAX_ROUNDS):
-        # Wider copies keep a chain from sticking in a tail that the fit has too few draws to see.
-        proposal = mixture.joined(mixture.widened(1.7), _WIDER_SHARE).joined(
-            broad or mixture.widened(4), _DEFENSIVE_SHARE
-        )
+        proposal = _guarded(mixture, broad)
         points = proposal.sample(size, rng)
-        log_weights = evaluate(points) - proposal(points)
-        log_weights[~np.isfinite(log_weights)] = -np.inf
+        log_weights = _finite(evaluate(points)) - proposal(points)
         if np.isfinite(log_weights).sum() < 4:
             mixture = mixture.widened(0.1)
             continue
@@ -80,6 +57,59 @@ def adapt(evaluate: Evaluate, mixture: Mixture, broad: Mixture | None, size: int
         power = largest_power(log_weights, max(5 * mixture.dimension, 0.03 * size))
         mixture = refit(mixture, points, normalised(power * log_weights), rng)
     return best
+
+
+def bend(evaluate: Evaluate, bell: Mixture, broad: Mixture | None, rng: np.random.Generator) -> Guess | None:
+    """A guess with a bent bell as its proposal, if that fits. It takes fewer evaluations than `adapt`."""
+    size = 400 + bell.dimension**3 // 2
+    points, log_values = np.zeros((0, bell.dimension)), np.zeros(0)
+    proposals: list[Mixture | Bend] = [_guarded(bell, broad)]
+    while True:
+        fresh = proposals[-1].sample(size, rng)
+        points, log_values = np.vstack([points, fresh]), np.append(log_values, _finite(evaluate(fresh)))
+        if np.isfinite(log_values[-size:]).mean() < 0.5:  # walls are no shape for a bend
+            return None
+        log_densities = np.array([proposal(points) for proposal in proposals])
+        log_drawn = np.logaddexp.reduce(log_densities) - np.log(len(proposals))
+        if isinstance(latest := proposals[-1], Bend):
+            # Earlier rounds count too: they may have seen a tail that the bend leaves out.
+            log_weights = log_values - log_densities[-1]
+            efficiency = min(
+                effective_count(log_weights[-size:]) / size, _efficiency(log_weights, log_values - log_drawn)
+            )
+            if efficiency > _WELL_BENT or len(proposals) > _MAX_BENDS:
+                break
+        proposals.append(fit_bend(points, log_values, log_drawn, broad))
+    draws = points[resample(log_values - log_drawn, len(points), rng)]
+    straight = _guarded(Mixture([1.0], [latest.centre], [latest.scale]), broad)
+    return Guess(straight, draws, efficiency, bend=latest) if efficiency > _USEFUL_BEND else None
+
+
+def relearn(
+    evaluate: Evaluate, guess: Guess, draws: np.ndarray, broad: Mixture | None, rng: np.random.Generator
+) -> Guess:
+    """A better guess, from chains that `guess` left stuck. Where they stuck shows what it misses."""
+    draws = rng.permutation(draws)[:4096]
+    start = Mixture([1.0], guess.mixture.centres[:1], guess.mixture.scales[:1]) if guess.bend else guess.mixture
+    mixture = refit(start, draws, np.full(len(draws), 1 / len(draws)), rng)
+    learnt = adapt(evaluate, mixture, broad, 1200 + 300 * mixture.dimension, rng)
+    kept = guess.bend and dataclasses.replace(guess.bend, guard=learnt.mixture, guard_share=0.5)
+    return dataclasses.replace(learnt, has_several_modes=guess.has_several_modes, bend=kept)
+
+
+def _efficiency(log_weights: np.ndarray, log_pooled: np.ndarray) -> float:
+    """The effective share of a proposal's draws, from its weights at points that have the weights `log_pooled`."""
+    log_mass = scipy.special.logsumexp(log_pooled) - np.log(len(log_pooled))
+    return float(np.exp(2 * log_mass + np.log(len(log_pooled)) - scipy.special.logsumexp(log_pooled + log_weights)))
+
+
+def _guarded(mixture: Mixture, broad: Mixture | None) -> Mixture:
+    """With wider copies, which keep a chain from sticking in a tail that the fit has too few draws to see."""
+    return mixture.joined(mixture.widened(1.7), _WIDER_SHARE).joined(broad or mixture.widened(4), _DEFENSIVE_SHARE)
+
+
+def _finite(log_values: np.ndarray) -> np.ndarray:
+    return np.where(np.isfinite(log_values), log_values, -np.inf)
 
 
 def refit(mixture: Mixture, points: np.ndarray, weights: np.ndarray, rng: np.random.Generator) -> Mixture:

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 import numpy as np
 
@@ -37,6 +38,13 @@ class Run:
     trouble: str = ""
     snapshots: list[np.ndarray] = field(default_factory=list)  # whole positions, where some go unrecorded
     log_evidence: float | None = None
+
+
+class Limits(NamedTuple):
+    """When to give up."""
+
+    patience: float  # steps for each effective draw
+    evaluations: float
 
 
 class _Record:
@@ -79,10 +87,8 @@ class _Record:
             self.snapshots, self._snapshot_every = self.snapshots[::2], 2 * self._snapshot_every
 
 
-def run_chains(
-    ensemble: Ensemble, options: Options, report: Report, *, efficiency: float, max_evaluations: float
-) -> Run:
-    """`efficiency` is that of the guess that the ensemble was built from."""
+def run_chains(ensemble: Ensemble, options: Options, report: Report, limits: Limits) -> Run:
+    efficiency = ensemble.guess.efficiency
     sampler, (chains, size) = ensemble.sampler, ensemble.positions.shape
     warmup = sampler.warmup_steps(size)
     for restart in range(_MAX_RESTARTS + 1):
@@ -93,27 +99,29 @@ def run_chains(
             ensemble.advance(1, math.ceil(6 / max(efficiency, 0.03)), record=False)
         room = min(max(2**22, 8 * ensemble.kept * options.ess), MAX_KEPT_VALUES) if options.ess else math.inf
         record = _Record(ensemble, options.thin, room)
-        first = options.draws or max(16, math.ceil(min(options.ess or 0, 4000) * 2 / chains))
+        # The independence sampler takes about this many steps for each effective draw, if its proposal is good.
+        steps_each = 2 if warmup else 1.25 / max(efficiency, 0.6) ** 2
+        first = options.draws or max(16, math.ceil(min(options.ess or 0, 4000) * steps_each / chains))
         with Progress(f"Sampling with {type(sampler).__name__}", 1.0) as bar:
-            record.extend(first, bar.update, max_evaluations)
+            record.extend(first, bar.update, limits.evaluations)
         run = _assess(record, options, report)
         if options.draws or not warmup or restart == _MAX_RESTARTS or not run.r_hat.max() > 1.3:
             break
         learn_shape(ensemble, run.positions[:, run.positions.shape[1] // 2 :])  # the chains were still on their way
     if options.ess:
-        run = _draw_to_ess(run, record, options, report, max_evaluations)
+        run = _draw_to_ess(run, record, options, report, limits)
     run.trouble = run.trouble or _trouble(run, options)
     return run
 
 
-def _draw_to_ess(run: Run, record: _Record, options: Options, report: Report, max_evaluations: float) -> Run:
+def _draw_to_ess(run: Run, record: _Record, options: Options, report: Report, limits: Limits) -> Run:
     ensemble, goal = record.ensemble, options.ess or 0
-    chains, size = ensemble.positions.shape
+    chains = len(ensemble.positions)
     with Progress(f"Sampling with {run.sampler}", 1.0) as bar:
         while (ess := run.ess.min()) < goal or (options.check and run.r_hat.max() > R_HAT_GOAL):
             steps = chains * record.length * record.thin // options.thin
-            is_slow = steps > ensemble.sampler.patience(size) * max(ess, _MIN_ESS, chains)
-            if ensemble.evaluations >= max_evaluations:
+            is_slow = steps > limits.patience * max(ess, _MIN_ESS, chains)
+            if ensemble.evaluations >= limits.evaluations:
                 run.trouble = f"the run budget ended at an effective sample size of {ess:.0f}"
             elif is_slow or ess > 30 * max(goal, 2000) or not np.isfinite(ess):
                 run.trouble = (
@@ -125,7 +133,7 @@ def _draw_to_ess(run: Run, record: _Record, options: Options, report: Report, ma
             # Aim a little past the goal, since another round of diagnostics costs more than the extra draws.
             growth = np.clip(1.1 * goal / max(ess, 1), 1.15 if ess < goal else 1.4, 100 if ess > 1000 else 3)
             draws = math.ceil((growth - 1) * record.length)
-            record.extend(draws, bar.update, max_evaluations)
+            record.extend(draws, bar.update, limits.evaluations)
             run = _assess(record, options, report)
     return run
 

@@ -7,10 +7,11 @@ from .._runtime.arrays import Array
 from .._runtime.modules import Module
 from .checkpoint import Checkpoint
 from .ensemble import Ensemble
-from .importance import Guess, largest_power, refit, resample
+from .importance import Guess, refit
 from .kernels.metropolis import RandomWalk
 from .mixture import Mixture
 from .target import LogDensity, Target
+from .weights import largest_power, resample
 
 _KEPT_SHARE = 0.6
 _MAX_STAGES = 200
@@ -52,7 +53,7 @@ def temper(
         ensemble = Ensemble(
             tempered,
             RandomWalk(),
-            jumps,
+            Guess(jumps, particles),
             particles,
             seed=int(rng.integers(2**62)),
             jumps=True,

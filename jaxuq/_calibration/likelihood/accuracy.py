@@ -1,10 +1,12 @@
 """Chooses the cheapest rule for the units' integrals that a far more careful one agrees with."""
 
+import dataclasses
+
 import numpy as np
 
 from .evaluation import SEARCH_ITERATIONS, Details, Likelihood
 from .frames import Anchor
-from .rules import Rule, even_grid, gauss_hermite, stretched
+from .rules import MAX_CORRECTION, Rule, even_grid, gauss_hermite, stretched
 
 MAX_PEAKS = 12
 # Beyond this many values a unit, carrying the units along is cheaper than integrating them out.
@@ -14,7 +16,7 @@ _TOLERANCE, _ACCEPTABLE = 0.015, 0.04
 _MANY_UNITS = 500
 _MAX_GAUSS_NODES = 800
 # Points along each axis, and steps towards the peak.
-_GAUSS_RULES = ((3, 0), (3, 1), (5, 0), (5, 2), (7, 4), (11, 6))
+_GAUSS_RULES = ((3, 0), (3, 1), (3, 2), (5, 0), (5, 2), (7, 4), (11, 6))
 
 
 class TooManyPeaks(Exception):
@@ -101,13 +103,18 @@ def choose_rule(likelihood: Likelihood, probes: np.ndarray) -> Rule | None:
         # A constant error moves only the evidence, so it gets more room.
         return max(spread, abs(totals.mean()) / max(4, likelihood.unit_count / 25))
 
+    def sufficient(rule: Rule, reference: Rule) -> Rule | None:
+        if error(rule, reference) <= _TOLERANCE:
+            return rule
+        return _detrended(rule, probes, (log_values(rule) - log_values(reference))[:, 0]) if size > 2 else None
+
     def ladder(level: int, iterations: int) -> Rule | None:
         return stretched(size, level, iterations) if likelihood.is_anchored else even_grid(size, level)
 
     candidates = [gauss_hermite(size, *pair) for pair in _GAUSS_RULES if pair[0] ** size <= _MAX_GAUSS_NODES]
     candidates, best, level = candidates if likelihood.is_anchored else [], None, 0
     while reference := ladder(level, SEARCH_ITERATIONS):
-        if good := next((rule for rule in candidates if error(rule, reference) <= _TOLERANCE), None):
+        if good := next(filter(None, (sufficient(rule, reference) for rule in candidates)), None):
             return good
         best = next((rule for rule in candidates if error(rule, reference) <= _ACCEPTABLE), None)
         if best and level >= 4:  # the last digits are not worth a rule many times dearer
@@ -116,3 +123,16 @@ def choose_rule(likelihood: Likelihood, probes: np.ndarray) -> Rule | None:
             candidates += [rule for iterations in (0, 8) if (rule := ladder(level, iterations))]
         level += 1
     return best
+
+
+def _detrended(rule: Rule, probes: np.ndarray, errors: np.ndarray) -> Rule | None:
+    """The rule less the linear trend of its errors, if that leaves little error at each probe when it is left out.
+
+    With three values a unit or more, the next finer rule would cost several times as much.
+    """
+    design = np.column_stack([np.ones(len(probes)), probes])
+    if len(probes) < 2 * design.shape[1] or not np.abs(errors).max() < MAX_CORRECTION:
+        return None
+    solver = np.linalg.pinv(design)
+    left_out = (errors - design @ solver @ errors) / (1 - np.diag(design @ solver))
+    return dataclasses.replace(rule, trend=solver @ errors) if np.sqrt(np.mean(left_out**2)) <= _TOLERANCE else None

@@ -34,7 +34,7 @@ class Marginal(Module):
 
             return _sum_over_blocks(blocks, of_block)
 
-        return self.parameters.log_prior(position) + sum(map(of_group, self.groups))
+        return self.parameters.log_prior(position) + self.rule.correction(position) + sum(map(of_group, self.groups))
 
 
 class Joint(Module):

@@ -121,7 +121,8 @@ class Likelihood:
 
     def __call__(self, positions: np.ndarray) -> np.ndarray:
         """The log posterior at each row; NaN where the model fails."""
-        total, rows = self.problem.parameters.log_prior(positions), self._rows(positions, 0.0)
+        total = self.problem.parameters.log_prior(positions) + self.rule.correction(positions)
+        rows = self._rows(positions, 0.0)
         for group, rounds in enumerate(self._rounds):
             # A few positions over many blocks are cut up, so that every device has work.
             parts = min(rounds, jax.local_device_count() if len(positions) < 16 else 1)

@@ -14,9 +14,9 @@ import scipy.special
 
 from ..._runtime.arrays import Array, namespace
 from ..._runtime.modules import Module
-from ..._samplers.importance import normalised
 from ..._samplers.mixture import transform
 from ..._samplers.target import Evaluate
+from ..._samplers.weights import normalised
 
 _MAX_TERMS = 340
 _MASS_LEFT_OUT = 1e-6

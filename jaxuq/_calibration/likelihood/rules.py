@@ -10,6 +10,7 @@ from ..._runtime.arrays import Array
 from ..._runtime.modules import Module
 
 MAX_NODES = 8192
+MAX_CORRECTION = 0.3
 # Stretched rules take even steps near the peak, and growing ones out to 300 widths, for plateaus and heavy tails.
 _STRETCH, _END = 0.01, 11
 
@@ -21,6 +22,13 @@ class Rule(Module):
     log_weights: Array
     count: Array
     iterations: Array
+    trend: Array | None = None  # of the rule's error over the posterior: a constant, and a slope for each unknown
+
+    def correction(self, position: Array) -> Array:
+        """What to add to the total over all units. It is bounded, since the trend is known only locally."""
+        if self.trend is None:
+            return 0.0
+        return -(self.trend[0] + (self.trend[1:] * position).sum(-1)).clip(-MAX_CORRECTION, MAX_CORRECTION)
 
     def adjustable(self) -> "Rule":
         """This rule with its sizes as data, so that one compiled program serves every rule."""
