@@ -1,5 +1,7 @@
 """The `jaxuq` command. It imports JAX only once there is work to do."""
 
+import atexit
+import gc
 from pathlib import Path
 from typing import Annotated
 
@@ -57,6 +59,9 @@ def drive(
         typer.echo(f"jaxuq: {' '.join(str(error).split())}", err=True)
         raise typer.Exit(1) from None
     print(f"\nWrote {out / 'posterior.nc'} and {out / 'report.html'}.")
+    atexit.register(
+        gc.freeze
+    )  # all files are closed, and collecting JAX's objects would delay the exit by half a second
 
 
 def _sampler(name: str) -> "uq.AbstractSampler":

@@ -16,7 +16,7 @@ _TOLERANCE, _ACCEPTABLE = 0.015, 0.04
 _MANY_UNITS = 500
 _MAX_GAUSS_NODES = 800
 # Points along each axis, and steps towards the peak.
-_GAUSS_RULES = ((3, 0), (3, 1), (3, 2), (5, 0), (5, 2), (7, 4), (11, 6))
+_GAUSS_RULES = ((3, 0), (3, 1), (3, 2), (4, 1), (5, 0), (5, 2), (7, 4), (11, 6))
 
 
 class TooManyPeaks(Exception):
