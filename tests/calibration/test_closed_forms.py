@@ -1,6 +1,7 @@
 """Each feature on a problem whose posterior is known: linear and normal, or one unknown on a grid."""
 
 import diffrax
+import jax
 import jax.numpy as jnp
 import numpy as np
 import pandas as pd
@@ -8,6 +9,8 @@ import pytest
 from scipy import special, stats
 
 import jaxuq as uq
+from jaxuq._calibration import calibrate as calibration
+from jaxuq._calibration.likelihood.rules import gauss_hermite
 
 STANDARD = uq.Normal(0, 1)
 
@@ -251,3 +254,24 @@ def test_a_changed_global_is_never_served_stale(agrees):
         gain = settings["gain"]
         posterior = uq.calibrate(model, {"y": [1.0]}, {"x": STANDARD}, {"y": 1.0})
         agrees(posterior["x"], gain / (1 + gain**2), (1 + gain**2) ** -0.5)
+
+
+def test_a_rule_less_its_trend_keeps_the_tolerance(monkeypatch):
+    rng, time = np.random.default_rng(0), np.linspace(0.3, 6, 8)
+
+    def pulse(time, height, rise, fall):
+        return {"y": height * (1 - jnp.exp(-rise * time)) * jnp.exp(-fall * time)}
+
+    logs = {"height": 1.0, "rise": 0.5, "fall": -1.5}
+    curves = pulse(time, **{name: rng.lognormal(log, 0.2, (12, 1)) for name, log in logs.items()})["y"]
+    table = {"unit": np.repeat(np.arange(12), 8), "time": np.tile(time, 12), "y": rng.normal(curves, 0.3).ravel()}
+    priors = {
+        k: uq.Population(uq.LogNormal, log_mean=uq.Normal(v, 0.5), log_sd=uq.HalfNormal(0.3)) for k, v in logs.items()
+    }
+    surveys, sample = [], calibration.sample
+    monkeypatch.setattr(calibration, "sample", lambda survey, *rest: surveys.append(survey) or sample(survey, *rest))
+    uq.calibrate(pulse, table, priors, {"y": uq.HalfNormal(1)}, unit="unit", over="time")
+    likelihood, draws = surveys[0].likelihood, surveys[0].guess.draws[:100]
+    assert likelihood.rule.trend is not None
+    assert np.std(likelihood(draws) - likelihood.replace(rule=gauss_hermite(3, 13, 8))(draws)) < 0.02
+    assert jax.jit(lambda x: likelihood.density()(x))(draws[0]) == pytest.approx(likelihood(draws[:1])[0], abs=1e-3)

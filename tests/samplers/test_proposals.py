@@ -1,0 +1,52 @@
+"""The fitted proposals, against densities whose mass and moments are known."""
+
+import numpy as np
+import pytest
+from scipy import special, stats
+
+from jaxuq._samplers.driver import draw
+from jaxuq._samplers.importance import Guess, bend
+from jaxuq._samplers.mixture import Mixture
+from jaxuq._samplers.options import Options
+from jaxuq._samplers.target import Target
+from jaxuq._samplers.weights import effective_count
+
+
+def curved(points):
+    """Normalised: a skewed coordinate, a funnel on it, a banana, and plain ones for the rest."""
+    first, *others = points.T
+    densities = [stats.loggamma(6).logpdf(first), *map(stats.norm.logpdf, others)]
+    if len(others) >= 2:
+        densities[1] = stats.norm.logpdf(others[0], 0, np.exp(first - 1.7))
+        densities[2] = stats.norm.logpdf(others[1], 2 * (first - 1.7) ** 2)
+    return sum(densities)
+
+
+@pytest.mark.parametrize("size", [1, 3, 8])
+def test_a_bend_fits_and_its_draws_follow_its_density(size):
+    rng, centre = np.random.default_rng(size), np.r_[1.8, np.zeros(size - 1)]
+    guess = bend(curved, Mixture([1.0], [centre], [np.diag(np.r_[0.4, np.ones(size - 1)])]), None, rng)
+    points = guess.proposal.sample(40_000, rng)
+    log_weights = curved(points) - guess.proposal(points)
+    assert effective_count(log_weights) > 0.7 * len(points)
+    assert np.exp(log_weights).mean() == pytest.approx(1, abs=0.012)
+    assert special.softmax(log_weights) @ points[:, 0] == pytest.approx(special.digamma(6), abs=0.01)
+
+
+def test_a_density_behind_a_wall_gets_no_bend():
+    def walled(points):
+        return np.where(points[:, 0] > 1, -(points**2).sum(axis=1) / 2, np.nan)
+
+    assert bend(walled, Mixture([1.0], [np.zeros(2)], [np.eye(2)]), None, np.random.default_rng(0)) is None
+
+
+def test_chains_that_stick_teach_the_proposal():
+    def wide(points):
+        return -((points / [1, 5]) ** 2).sum(axis=-1) / 2
+
+    overrated = Guess(Mixture([1.0], [np.zeros(2)], [np.eye(2)]), np.zeros((8, 2)), efficiency=0.9)
+    target = Target(wide, lockstep=True, evaluate_rows=wide)
+    run = draw(target, overrated, Options(ess=4000), lambda positions: positions)
+    assert (run.sampler, run.trouble) == ("Independence", "")
+    assert target.searched < 50_000
+    np.testing.assert_allclose(run.values.std(axis=(0, 1)), [1, 5], rtol=0.05)
