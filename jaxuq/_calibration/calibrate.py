@@ -103,7 +103,7 @@ def _solve(problem: Problem, surrogate: Any, budget: float, options: Options) ->
     found = findings.of_posterior(survey, run.positions, options.seed) if options.check and not run.trouble else []
     result = CalibrationResult.of_survey(survey, run, options, found)
     if options.check and run.trouble:
-        raise refusal(result, run.trouble)
+        raise refusal(result, run)
     return result
 
 

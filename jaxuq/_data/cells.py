@@ -1,6 +1,7 @@
 """Numbers as people and spreadsheets spell them."""
 
 import contextlib
+import datetime
 import math
 import re
 from collections.abc import Iterable
@@ -86,3 +87,10 @@ def _number(cell: str) -> float:
     if grouped := _GROUPED.fullmatch(cell):
         cell = cell.replace(grouped[1], "")
     return float(cell.replace(",", "."))
+
+
+def as_label(cell: object) -> str:
+    """A cell as text. A date reads the same whether NumPy, pandas or Python holds it."""
+    if isinstance(cell, datetime.date) and not getattr(cell, "tzinfo", None):
+        cell = np.datetime64(cell.isoformat())
+    return str(np.datetime_as_string(cell, "auto") if isinstance(cell, np.datetime64) else cell).strip()

@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 
 from .._runtime.errors import InputError, suggest
-from .cells import TEXT, BadCell, decimal_marks, parse_numbers
+from .cells import TEXT, BadCell, as_label, decimal_marks, parse_numbers
 from .layout import fold, read_grid
 
 _MARK_ROWS = 50  # the rows that show which decimal mark the table uses
@@ -109,8 +109,8 @@ class Table:
             raise InputError(f"Column {header!r} must hold one value per row, but has shape {cells.shape}.")
         if cells.dtype.kind in "biuf" or cells.dtype == TEXT:
             return cells
-        texts = [str(cell).strip() for cell in cells]
-        return np.array(["" if text in ("None", "nan", "<NA>") else text for text in texts], TEXT)
+        texts = [as_label(cell) for cell in cells]
+        return np.array(["" if text in ("None", "nan", "<NA>", "NaT") else text for text in texts], TEXT)
 
     @functools.cached_property
     def _marks(self) -> str:

@@ -23,6 +23,7 @@ from .workers import kill_descendants
 
 _PLACEHOLDER = re.compile(rb"\{\{ *([A-Za-z_]\w*)(?::([^{}]+?))? *\}\}")
 _ASSIGNMENT = re.compile(r"^[ \t]*([A-Za-z_]\w*)[ \t]*[=:](.*)$", re.MULTILINE)
+_UNIT = re.compile(r"(?<=[\d.])\s+(?!nan|inf)[^\s\d.+-]\S*\s*$", re.IGNORECASE)  # one word after the numbers
 _STDOUT, _STDERR = "stdout.txt", "stderr.txt"
 
 
@@ -142,7 +143,7 @@ def _read_outputs(path: Path) -> dict[str, Any]:
         header, *rows = filter(None, csv.reader(text.splitlines()))
         cells = dict(zip(map(str.strip, header), zip(*rows, strict=True), strict=True))
     else:
-        cells = {name: tuple(line.split()) for name, line in _ASSIGNMENT.findall(text)}
+        cells = {name: tuple(_UNIT.sub("", line).split()) for name, line in _ASSIGNMENT.findall(text)}
     outputs = {}
     for name, words in cells.items():
         try:  # Fortran writes 1.0D+00

@@ -100,8 +100,8 @@ def _register(connection: sqlite3.Connection, fingerprint: str, name: str) -> No
     latest = "SELECT fingerprint FROM models WHERE name = ? AND fingerprint != ? ORDER BY rowid DESC"
     if earlier := connection.execute(latest, (name, fingerprint)).fetchone():
         logging.getLogger("jaxuq").warning(
-            "%s has changed, so its stored runs are not used. If the change does not affect its results, "
-            "pass fingerprint=%r to BlackBox.",
+            "The store has runs of a different or earlier %s, which are not used. If this one has changed in a way "
+            "that does not affect its results, pass fingerprint=%r to BlackBox.",
             *(name, earlier[0]),
         )
     connection.execute("INSERT OR IGNORE INTO models (fingerprint, name) VALUES (?, ?)", (fingerprint, name))

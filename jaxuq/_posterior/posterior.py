@@ -148,13 +148,13 @@ class Posterior(Mapping[str, np.ndarray]):
         return {"posterior": group(self), "sample_stats": group(self.stats)}
 
 
-def refusal(posterior: Posterior, trouble: str) -> UnreliableResult:
-    """The error for chains with this trouble, naming the unknown that mixed worst."""
-    if "budget" in trouble:
-        return UnreliableResult(f"The posterior cannot be trusted: {trouble}. Raise max_runs=.", posterior)
+def refusal(posterior: Posterior, run: Run) -> UnreliableResult:
+    """The error for chains in trouble, naming the unknown that mixed worst."""
+    if run.is_cut_short:
+        return UnreliableResult(f"The posterior cannot be trusted: {run.trouble}. Raise max_runs=.", posterior)
     worst = min(posterior._rows, key=lambda name: posterior._rows[name][summary.COLUMNS.index("ess_bulk")])
     return UnreliableResult(
-        f"The posterior cannot be trusted: {trouble}. The worst is {worst!r}. Leave sampler= and draws= to the "
+        f"The posterior cannot be trusted: {run.trouble}. The worst is {worst!r}. Leave sampler= and draws= to the "
         "library if you set them. Otherwise see whether it is unbounded, piles up on a boundary (sample its "
         "logarithm), or trades against another (rewrite the model in their combination).",
         posterior,

@@ -55,7 +55,8 @@ def sample(
     target = Target(_Density(traced), lockstep=not traced.has_loops and len(point) <= 1000)
     if not np.isfinite(value := target(point[None])[0]):
         raise InputError(f"log_density is {value} at the start. Start where it is finite.")
-    run = draw(target, _guess(target, point, options), options, lambda positions: positions)
+    with np.errstate(all="ignore"):  # the search goes to extremes on purpose
+        run = draw(target, _guess(target, point, options), options, lambda positions: positions)
     posterior = Posterior.of_run(
         run,
         _unflatten(run.values, shapes),
@@ -64,7 +65,7 @@ def sample(
         search_evaluations=target.searched,
     )
     if check and run.trouble:
-        raise refusal(posterior, run.trouble)
+        raise refusal(posterior, run)
     return posterior
 
 
@@ -103,9 +104,8 @@ def _guess(target: Target, point: np.ndarray, options: Options) -> Guess:
     # With no prior to say what is plausible, look around at several multiples of the width and of the start.
     reach = np.maximum(widths, np.abs(point)) * np.geomspace(0.5, 30, 32 if options.check else 0)[:, None]
     starts = np.vstack([point, point + reach * rng.standard_normal(reach.shape)])
-    with np.errstate(all="ignore"):
-        modes = climb(target, starts[np.isfinite(target(starts))], np.diag(widths), widest=None).important()
-        guess = adapt(target, modes.mixture(), None, 1000 + 100 * len(point), rng)
+    modes = climb(target, starts[np.isfinite(target(starts))], np.diag(widths), widest=None).important()
+    guess = adapt(target, modes.mixture(), None, 1000 + 100 * len(point), rng)
     # A peak that holds no mass, such as the neck of a funnel, is a worse start than the user's own.
     is_useful = guess.efficiency > 0.02 or np.median(target(guess.draws[:64])) < modes.heights[0]
     return guess if is_useful else Guess(Mixture([1.0], [point], [np.diag(widths)]), nearby)

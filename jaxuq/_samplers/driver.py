@@ -72,12 +72,12 @@ def draw(
     # A proposal is judged on a few hundred draws, and the chains may find a tail that those missed.
     for trial in range(_TRIALS if isinstance(samplers[0], Independence) and options.ess and guess.efficiency else 0):
         run = attempt(samplers[0], min((_STUCK << trial) / max(guess.efficiency, 0.01), samplers[0].patience(size)))
-        if not run.trouble or target.evaluations >= max_evaluations:
+        if not run.trouble or run.is_cut_short:
             return run
         guess = relearn(target, guess, run.positions.reshape(-1, size), broad, rng)
     for sampler in samplers:
         run = attempt(sampler, sampler.patience(size))
-        if not run.trouble or not options.check or target.evaluations >= max_evaluations:
+        if not run.trouble or not options.check or run.is_cut_short:
             break
     return run
 

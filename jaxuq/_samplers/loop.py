@@ -38,6 +38,7 @@ class Run:
     trouble: str = ""
     snapshots: list[np.ndarray] = field(default_factory=list)  # whole positions, where some go unrecorded
     log_evidence: float | None = None
+    is_cut_short: bool = False  # by the limit on evaluations
 
 
 class Limits(NamedTuple):
@@ -110,7 +111,7 @@ def run_chains(ensemble: Ensemble, options: Options, report: Report, limits: Lim
         learn_shape(ensemble, run.positions[:, run.positions.shape[1] // 2 :])  # the chains were still on their way
     if options.ess:
         run = _draw_to_ess(run, record, options, report, limits)
-    run.trouble = run.trouble or _trouble(run, options)
+    run.trouble, run.is_cut_short = run.trouble or _trouble(run, options), ensemble.evaluations >= limits.evaluations
     return run
 
 

@@ -5,10 +5,12 @@ import numpy as np
 from .._distributions.copula import Joint, normal_scores
 from .sampling import widen
 
+MOST_CHECKS = 200
+
 
 def check_count(dimension: int, runs: int) -> int:
     """How many runs put the measured error within a small factor of the true one."""
-    return max(min(6 * dimension, 30), min(runs // 10, 200))
+    return max(min(6 * dimension, 30), min(runs // 10, MOST_CHECKS))
 
 
 def check_points(inputs: Joint, count: int, random: np.random.Generator) -> tuple[dict[str, np.ndarray], np.ndarray]:

@@ -10,8 +10,8 @@ from .._models.model import Model
 from .._models.simulator import AbstractSimulator
 from .._runtime.errors import InputError, whole_number
 from .base import AbstractMethod, AbstractScatteredMethod, AbstractSurrogate
-from .checks import check_count, check_points
-from .record import Record
+from .checks import MOST_CHECKS, check_count, check_points
+from .record import Record, is_flat
 
 
 def fit(
@@ -65,9 +65,10 @@ def fit(
         raise InputError("check_runs needs a model to run, and this is a table.")
     from .runs import read_runs
 
-    points, values = read_runs(model, joint, wanted, columns)
-    count = len(next(iter(points.values())))
-    return method.fit_runs(joint, points, values).with_record(inputs=joint, runs=count)
+    points, values, is_covered = read_runs(model, joint, wanted, columns)
+    surrogate = method.fit_runs(joint, points, values)
+    errors = surrogate.errors if is_covered else {name: max(surrogate.errors.get(name, 1), 1) for name in values}
+    return surrogate.with_record(inputs=joint, runs=len(next(iter(points.values()))), errors=errors)
 
 
 def _fit_model(
@@ -78,11 +79,17 @@ def _fit_model(
     if not isinstance(surrogate, AbstractSurrogate):
         raise InputError(f"{type(method).__name__}.fit must return a uq.AbstractSurrogate.")
     record = surrogate.record
-    if check_runs is None:
+    may_choose = check_runs is None
+    if may_choose:
         # Not from model.runs, which a simulator's store of earlier runs lowers: a repeat must match it.
         check_runs = 0 if record.errors else check_count(len(inputs), surrogate.model_runs)
     if check_runs:
         points, weights = check_points(inputs, int(check_runs), np.random.default_rng(seed))
-        record = Record.of(model.run(points), surrogate.predict_rows(points), weights)
+        actual = model.run(points)
+        # A model that has not yet moved at all more likely acts past a threshold than not at all.
+        if may_choose and all(is_flat(v.mean(axis=0), v.var(axis=0)).all() for v in actual.values()):
+            points, weights = check_points(inputs, MOST_CHECKS, np.random.default_rng(seed))
+            actual = model.run(points)
+        record = Record.of(actual, surrogate.predict_rows(points), weights)
     history = surrogate.record.history
     return surrogate.with_record(record, inputs, bare=model.returns_bare_value, runs=model.runs, history=history)

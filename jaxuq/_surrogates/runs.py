@@ -20,8 +20,8 @@ _LEAST_COVERED = 0.5
 
 def read_runs(
     data: Any, inputs: Joint, outputs: list[str] | None, columns: Mapping[str, str] | None
-) -> tuple[Outputs, Outputs]:
-    """The points and the outputs in a table. Without `outputs`, every other column is one."""
+) -> tuple[Outputs, Outputs, bool]:
+    """The points and the outputs in a table, and whether they cover the inputs."""
     table = read_table(data, [*inputs, *(outputs or ())], columns)
     input_headers = {name: table.require(name) for name in inputs}
     if outputs is None:
@@ -33,16 +33,16 @@ def read_runs(
     if not output_headers:
         raise InputError(f"{table.source} has no column besides the inputs, so there is nothing to fit.")
     points = {name: _complete(table, header) for name, header in input_headers.items()}
-    for name, values in points.items():
-        _check_range(name, values, inputs[name])
+    covered = [_covers(name, values, inputs[name]) for name, values in points.items()]
     try:
-        return points, {name: _complete(table, header, arrays=True) for name, header in output_headers.items()}
+        values = {name: _complete(table, header, arrays=True) for name, header in output_headers.items()}
     except InputError as error:
         hint = " If that column is no output, name those that are with outputs=." if outputs is None else ""
         raise InputError(f"{error}{hint}") from None
+    return points, values, all(covered)
 
 
-def _check_range(name: str, values: np.ndarray, distribution: AbstractDistribution) -> None:
+def _covers(name: str, values: np.ndarray, distribution: AbstractDistribution) -> bool:
     (low, high), least, most = distribution.support, values.min(), values.max()
     span = f"The runs have {name!r} from {least:.6g} to {most:.6g}"
     if np.mean((values >= low) & (values <= high)) < _LEAST_INSIDE:
@@ -50,10 +50,11 @@ def _check_range(name: str, values: np.ndarray, distribution: AbstractDistributi
     quantiles = distribution.from_normal(normal_scores(np.linspace(0.005, 0.995, 100)))
     if (covered := np.mean((quantiles >= least) & (quantiles <= most))) < _LEAST_COVERED:
         warnings.warn(
-            f"{span}, which covers {covered:.0%} of {distribution}. The rest is extrapolated, so the statistics "
-            "may be further out than `error` says.",
+            f"{span}, which covers {covered:.0%} of {distribution}. The rest is extrapolated, where no run can show "
+            "the error, so `error` is given as at least 1.",
             stacklevel=4,
         )
+    return bool(covered >= _LEAST_COVERED)
 
 
 def _complete(table: Table, header: str, *, arrays: bool = False) -> np.ndarray:

@@ -205,3 +205,15 @@ def test_predictions_use_the_conditions_of_the_data_and_not_the_defaults(posteri
 def test_data_that_cannot_be_measurements_are_refused(change, message):
     with pytest.raises(uq.UnreliableResult, match=message):
         uq.calibrate(**GOOD | change)
+
+
+def test_dates_name_units():
+    table = pd.DataFrame({"day": pd.to_datetime(["2020-01-01", "2020-01-02", "2020-01-03"]), "y": [1.0, 2.0, 3.0]})
+    priors = {"x": uq.Population(uq.Normal, mean=uq.Normal(0, 1), sd=1)}
+    posterior = uq.calibrate(lambda x: {"y": x}, table, priors, {"y": 1}, unit="day")
+    assert list(posterior.units().index) == ["2020-01-01", "2020-01-02", "2020-01-03"]
+    for day in (table.day[1], table.day[1].date(), table.day.to_numpy()[1], "2020-01-02"):
+        assert posterior.predict(unit=day)["y"].mean() == pytest.approx(1.6, abs=0.08)
+    table.loc[1, "day"] = pd.NaT
+    with pytest.raises(uq.InputError, match="belongs to no unit"):
+        uq.calibrate(lambda x: {"y": x}, table, priors, {"y": 1}, unit="day")

@@ -213,7 +213,11 @@ def test_regression_claims_no_accuracy_from_inputs_that_do_not_move_apart(slope)
 def test_runs_that_cover_little_of_an_input_are_reported():
     x = np.linspace(-1, -0.6, 30)
     with pytest.warns(UserWarning, match="covers 20%"):
-        uq.fit({"x0": x, "y": np.abs(x)}, cube(1), uq.Regression())
+        assert uq.fit({"x0": x, "y": np.abs(x)}, cube(1), uq.Regression()).error >= 1
+
+
+def test_a_projection_that_never_reached_a_threshold_claims_no_accuracy():
+    assert uq.fit(lambda x: jnp.maximum(x - 2.5, 0), {"x": uq.Normal(0, 1)}, uq.Projection(2)).error >= 1
 
 
 @pytest.mark.parametrize("method", [uq.Regression(), uq.GP()])

@@ -89,7 +89,13 @@ def test_a_command(command, tmp_path):
 
 @pytest.mark.parametrize(
     ("output", "text", "expected"),
-    [("o.json", '{"y": [1, 2], "status": "ok"}', [1, 2]), ("o.csv", "t, y\n0,1\n1,2\n", [1, 2]), ("o.csv", "y\n3", 3)],
+    [
+        ("o.json", '{"y": [1, 2], "status": "ok"}', [1, 2]),
+        ("o.csv", "t, y\n0,1\n1,2\n", [1, 2]),
+        ("o.csv", "y\n3", 3),
+        ("o.txt", "step: 3 of 5\ny = 3.5 m/s2\r\n", 3.5),
+        ("o.txt", "y = 1 2 inf", [1, 2, np.inf]),
+    ],
 )
 def test_output_formats(script, output, text, expected):
     program = uq.Command([*script(f"open({output!r}, 'w').write({text!r})"), "{{a}}"], output=output)

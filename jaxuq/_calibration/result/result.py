@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any, Self
 import numpy as np
 import scipy.special
 
+from ..._data.cells import as_label
 from ..._models.model import Model, describe_failures
 from ..._posterior.posterior import Posterior, stored_name
 from ..._posterior.summary import scalars
@@ -167,7 +168,7 @@ class CalibrationResult(Posterior):
 
     def _unit_index(self, unit: Any) -> int:
         labels = self._samples.labels["unit"].tolist()
-        for candidates, wanted in ((labels, unit), (list(map(str, labels)), str(unit))):
+        for candidates, wanted in ((labels, unit), (list(map(str, labels)), as_label(unit))):
             if wanted in candidates:
                 return candidates.index(wanted)
         raise InputError(f"There is no unit {unit!r}. {suggest(unit, labels)}")
