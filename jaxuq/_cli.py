@@ -59,9 +59,8 @@ def drive(
         typer.echo(f"jaxuq: {' '.join(str(error).split())}", err=True)
         raise typer.Exit(1) from None
     print(f"\nWrote {out / 'posterior.nc'} and {out / 'report.html'}.")
-    atexit.register(
-        gc.freeze
-    )  # all files are closed, and collecting JAX's objects would delay the exit by half a second
+    # All files are closed, and collecting JAX's objects would delay the exit by half a second.
+    atexit.register(gc.freeze)
 
 
 def _sampler(name: str) -> "uq.AbstractSampler":

@@ -39,7 +39,7 @@ def sample(survey: Survey, options: Options, exact: Likelihood | None = None) ->
         runs_each = likelihood.runs_per_prediction * likelihood.rule.runs * likelihood.peaks
     target.signature, limit = problem.signature, _affordable(likelihood, runs_each)
     run = draw(target, survey.guess, options, problem.parameters.reported, broad=survey.broad(), max_evaluations=limit)
-    likelihood.count_runs(target.evaluations * runs_each, target.failures)
+    likelihood.count_runs(target.compiled * runs_each, target.failures)
     return run
 
 
@@ -57,7 +57,7 @@ def _sample_jointly(survey: Survey, options: Options) -> Run:
         kept=len(joint.centre),
         max_evaluations=_affordable(likelihood, runs_each),
     )
-    likelihood.count_runs((target.evaluations + target.searched) * runs_each, target.failures)
+    likelihood.count_runs(target.evaluations * runs_each, target.failures)
     return dataclasses.replace(run, positions=joint.shared(run.positions))
 
 

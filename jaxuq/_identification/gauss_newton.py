@@ -1,6 +1,7 @@
 """Gauss-Newton steps within a trust region and the bounds (the method of Levenberg and Marquardt).
 
-The steps are taken in NumPy. Only the model is compiled, so they serve a black box too.
+The steps are taken in NumPy. Only the model is compiled, so they serve a black box too. SciPy's
+`least_squares` takes one start and one point at a time, which would leave the devices and the workers idle.
 """
 
 from typing import NamedTuple

@@ -61,7 +61,7 @@ def sample(
         run,
         _unflatten(run.values, shapes),
         checked=check,
-        evaluations=target.evaluations,
+        evaluations=target.compiled + target.batched,
         search_evaluations=target.searched,
     )
     if check and run.trouble:

@@ -12,6 +12,7 @@ from .bend import Bend
 from .kernels.metropolis import Independence
 from .mixture import Mixture
 from .target import Target
+from .weights import finite
 
 _BATCH = 2**14  # stays in cache
 
@@ -29,7 +30,7 @@ def advance_independently(
     for done in range(0, draws, per_batch):
         steps = min(per_batch, draws - done) * thin
         points = np.vstack([positions, proposal.sample(chains * steps, rng)])
-        log_weights = np.nan_to_num(across_hosts(target, points) - proposal(points), nan=-np.inf, posinf=-np.inf)
+        log_weights = finite(across_hosts(target.for_chains, points) - proposal(points))
         current, weights = log_weights[:chains], log_weights[chains:].reshape(chains, steps)
         accepted = _accept(current, weights, weights + rng.standard_exponential(weights.shape))
         # Column 0 is where each chain starts, and column i its i-th proposal.

@@ -60,7 +60,7 @@ class Bend:
         return points
 
 
-def fit_bend(points: np.ndarray, log_values: np.ndarray, log_drawn: np.ndarray, broad: Mixture | None) -> Bend:
+def fit_bend(points: np.ndarray, log_values: np.ndarray, log_drawn: np.ndarray, broad: Mixture) -> Bend:
     """The bend closest to a density that has `log_values` at points drawn from the density `log_drawn`.
 
     It minimises the divergence of the density from an unnormalised bend. That covers the tails, and unlike
@@ -74,7 +74,7 @@ def fit_bend(points: np.ndarray, log_values: np.ndarray, log_drawn: np.ndarray, 
     log_drawn = log_drawn + np.where(log_weights > capped, log_weights - capped, 0.0)
     coefficients = _descend(terms, len(points) * normalised(capped), log_drawn)
     bell = Mixture([1.0], [centre], [1.5 * scale])
-    return Bend(centre, scale, coefficients, bell.joined(broad or bell.widened(3), 0.2))
+    return Bend(centre, scale, coefficients, bell.joined(broad, 0.2))
 
 
 def _axes(points: np.ndarray, weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

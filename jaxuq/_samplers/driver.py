@@ -42,7 +42,7 @@ def draw(
     max_evaluations: float = math.inf,
 ) -> Run:
     """Sample `target`. `broad` is where tempering starts; only the first `kept` coordinates are recorded."""
-    rng = np.random.default_rng([options.seed or 0, 1])
+    rng = np.random.default_rng([options.seed, 1])
     checkpoint = _open_checkpoint(target, guess, options)
     size, log_evidence = guess.mixture.dimension, None
     if isinstance(options.sampler, SMC):
@@ -65,17 +65,18 @@ def draw(
             kept=kept or size,
             checkpoint=checkpoint,
         )
-        run = run_chains(ensemble, options, report, Limits(patience, max_evaluations - target.evaluations))
+        run = run_chains(ensemble, options, report, Limits(patience, max_evaluations))
         return dataclasses.replace(run, log_evidence=log_evidence)
 
-    samplers = _samplers(guess, options)
     # A proposal is judged on a few hundred draws, and the chains may find a tail that those missed.
-    for trial in range(_TRIALS if isinstance(samplers[0], Independence) and options.ess and guess.efficiency else 0):
-        run = attempt(samplers[0], min((_STUCK << trial) / max(guess.efficiency, 0.01), samplers[0].patience(size)))
-        if not run.trouble or run.is_cut_short:
+    may_start_again = options.ess and max_evaluations == math.inf
+    for trial in range(_TRIALS if may_start_again else 0):
+        if not (isinstance(sampler := _samplers(guess, options)[0], Independence) and guess.efficiency):
+            break
+        if not (run := attempt(sampler, min((_STUCK << trial) / guess.efficiency, sampler.patience(size)))).trouble:
             return run
         guess = relearn(target, guess, run.positions.reshape(-1, size), broad, rng)
-    for sampler in samplers:
+    for sampler in _samplers(guess, options):
         run = attempt(sampler, sampler.patience(size))
         if not run.trouble or not options.check or run.is_cut_short:
             break

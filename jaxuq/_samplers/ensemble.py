@@ -61,7 +61,7 @@ class Ensemble:
         mixture = guess.mixture
         self.centre, self.scale = mixture.centres[0], mixture.scales[0]
         self.tuning = sampler.first_tuning(mixture.seen_from(self.centre, self.scale))
-        self.kept, self.evaluations = kept, 0
+        self.kept, self._per_step = kept, 1.0
         chains, size = positions.shape
         # Where coordinates go unrecorded, short chunks let the caller see them in `positions` often enough.
         self.capacity = int(np.clip(_VALUES_PER_CHUNK // (chains * (kept + 4)), 4, 1024 if kept == size else 8))
@@ -69,9 +69,9 @@ class Ensemble:
         self._in_batches = runs_in_batches(sampler) and kept == size
         self._derivative = derivative_of(target.log_density, size) if sampler.needs_gradient else "reverse"
 
-    def advance(self, draws: int, thin: int = 1, *, record: bool = True) -> Chunk:
+    def advance(self, draws: int, thin: int = 1, *, is_warmup: bool = False) -> Chunk:
         """Make up to `draws` more draws in every chain. A chunk from the checkpoint keeps its own length."""
-        label = f"{type(self.sampler).__name__} {self.positions.shape} {thin} {record}"
+        label = f"{type(self.sampler).__name__} {self.positions.shape} {thin} {not is_warmup}"
         arrays = self._checkpoint and self._checkpoint.recall(label)
         if not arrays:
             arrays = self._run(min(draws, self.capacity), thin)
@@ -83,14 +83,22 @@ class Ensemble:
         self._count(chunk, thin)
         return chunk
 
+    def affordable(self, evaluations: float, thin: int) -> float:
+        """How many draws in each chain fit within this many evaluations, at the latest cost of a step."""
+        fixed = self._cost(0)
+        return np.floor((evaluations - fixed) / (self._cost(len(self.positions) * thin) - fixed))
+
+    def _cost(self, steps: int) -> float:
+        evaluations = len(self.positions) + steps * (self._per_step + 3 * self._jumps)
+        return evaluations * (2 * len(self.centre) + 1 if self._derivative == "differences" else 1)
+
     def _count(self, chunk: Chunk, thin: int) -> None:
         steps = math.prod(chunk.draws.shape[:2]) * thin
-        evaluations = len(self.positions) + 3 * steps * self._jumps
-        evaluations += round(thin * chunk.info["evaluations"].sum()) if "evaluations" in chunk.info else steps
-        evaluations *= 2 * len(self.centre) + 1 if self._derivative == "differences" else 1
-        self.evaluations += evaluations
+        own = thin * chunk.info["evaluations"].sum() if "evaluations" in chunk.info else steps
+        self._per_step = own / steps
+        evaluations = round(self._cost(steps))
         if not self._in_batches:  # those went through the target, which has counted them
-            self.target.evaluations += evaluations
+            self.target.compiled += evaluations
             self.target.failures += round(thin * np.sum(chunk.info.get("failed", 0)))
 
     def _run(self, draws: int, thin: int) -> dict[str, np.ndarray]:

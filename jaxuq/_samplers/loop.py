@@ -45,7 +45,7 @@ class Limits(NamedTuple):
     """When to give up."""
 
     patience: float  # steps for each effective draw
-    evaluations: float
+    evaluations: float  # of the target, in all
 
 
 class _Record:
@@ -55,14 +55,21 @@ class _Record:
         self.ensemble, self.thin, self._room = ensemble, thin, room
         self.chunks: list[Chunk] = []
         self.snapshots: list[np.ndarray] = []
+        self.is_cut_short = False
         self.length, self._seen, self._snapshot_every = 0, 0, 1
 
     def extend(self, draws: int, progress: Callable[[float], None], max_evaluations: float) -> None:
         steps, ensemble = (self.length + draws) * self.thin, self.ensemble
-        while self.length * self.thin < steps and (ensemble.evaluations < max_evaluations or not self.chunks):
+        while self.length * self.thin < steps:
+            affordable = ensemble.affordable(max_evaluations - ensemble.target.evaluations, self.thin)
+            if affordable < 1 and self.chunks:
+                self.is_cut_short = True
+                return
             # Chunks start short and grow, so that a slow model soon shows progress and reaches the checkpoint.
             longest = ensemble.capacity if ensemble.target.lockstep else max(16, self.length // 2)
-            self.chunks.append(ensemble.advance(min(math.ceil(steps / self.thin) - self.length, longest), self.thin))
+            # Half of what is left, since a step's cost can vary.
+            count = int(min(math.ceil(steps / self.thin) - self.length, longest, max(affordable / 2, 1)))
+            self.chunks.append(ensemble.advance(count, self.thin))
             self.length += self.chunks[-1].draws.shape[1]
             if ensemble.kept < ensemble.positions.shape[1]:
                 self._snapshot()
@@ -92,12 +99,18 @@ def run_chains(ensemble: Ensemble, options: Options, report: Report, limits: Lim
     efficiency = ensemble.guess.efficiency
     sampler, (chains, size) = ensemble.sampler, ensemble.positions.shape
     warmup = sampler.warmup_steps(size)
+    forgetting = math.ceil(6 / max(efficiency, 0.03))  # the steps to leave the start, where there is no warm-up
     for restart in range(_MAX_RESTARTS + 1):
         if warmup:
             shape_is_known = efficiency > 0.5 and not restart
-            warm_up(ensemble, warmup * 2**restart // (1 + shape_is_known), reshape=not shape_is_known)
-        else:  # only to forget the start
-            ensemble.advance(1, math.ceil(6 / max(efficiency, 0.03)), record=False)
+            warm_up(
+                ensemble,
+                warmup * 2**restart // (1 + shape_is_known),
+                reshape=not shape_is_known,
+                max_evaluations=limits.evaluations,
+            )
+        elif ensemble.affordable(limits.evaluations - ensemble.target.evaluations, forgetting) > 1:
+            ensemble.advance(1, forgetting, is_warmup=True)
         room = min(max(2**22, 8 * ensemble.kept * options.ess), MAX_KEPT_VALUES) if options.ess else math.inf
         record = _Record(ensemble, options.thin, room)
         # The independence sampler takes about this many steps for each effective draw, if its proposal is good.
@@ -106,12 +119,12 @@ def run_chains(ensemble: Ensemble, options: Options, report: Report, limits: Lim
         with Progress(f"Sampling with {type(sampler).__name__}", 1.0) as bar:
             record.extend(first, bar.update, limits.evaluations)
         run = _assess(record, options, report)
-        if options.draws or not warmup or restart == _MAX_RESTARTS or not run.r_hat.max() > 1.3:
+        if options.draws or record.is_cut_short or not warmup or restart == _MAX_RESTARTS or not run.r_hat.max() > 1.3:
             break
         learn_shape(ensemble, run.positions[:, run.positions.shape[1] // 2 :])  # the chains were still on their way
     if options.ess:
         run = _draw_to_ess(run, record, options, report, limits)
-    run.trouble, run.is_cut_short = run.trouble or _trouble(run, options), ensemble.evaluations >= limits.evaluations
+    run.trouble, run.is_cut_short = run.trouble or _trouble(run, options), record.is_cut_short
     return run
 
 
@@ -119,10 +132,10 @@ def _draw_to_ess(run: Run, record: _Record, options: Options, report: Report, li
     ensemble, goal = record.ensemble, options.ess or 0
     chains = len(ensemble.positions)
     with Progress(f"Sampling with {run.sampler}", 1.0) as bar:
-        while (ess := run.ess.min()) < goal or (options.check and run.r_hat.max() > R_HAT_GOAL):
+        while not (ess := run.ess.min()) >= goal or (options.check and run.r_hat.max() > R_HAT_GOAL):
             steps = chains * record.length * record.thin // options.thin
             is_slow = steps > limits.patience * max(ess, _MIN_ESS, chains)
-            if ensemble.evaluations >= limits.evaluations:
+            if record.is_cut_short:
                 run.trouble = f"the run budget ended at an effective sample size of {ess:.0f}"
             elif is_slow or ess > 30 * max(goal, 2000) or not np.isfinite(ess):
                 run.trouble = (

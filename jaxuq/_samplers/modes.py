@@ -10,6 +10,7 @@ import numpy as np
 
 from .mixture import Mixture
 from .target import Evaluate
+from .weights import finite
 
 # Above this many unknowns a full curvature matrix costs more than it saves.
 MAX_DENSE = 48
@@ -137,8 +138,7 @@ def _stride(
 ) -> np.ndarray:
     """Move each of `rows` to the best point along its step, and return the gains."""
     trials = centres[rows, None] + _STRIDES[:, None] * steps[:, None]
-    values = evaluate(trials.reshape(-1, centres.shape[1])).reshape(len(rows), -1)
-    values = np.where(np.isfinite(values), values, -np.inf)
+    values = finite(evaluate(trials.reshape(-1, centres.shape[1]))).reshape(len(rows), -1)
     best = values.argmax(axis=1)
     gain = np.maximum(values.max(axis=1) - heights[rows], 0)
     better = gain > 0

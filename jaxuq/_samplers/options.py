@@ -2,6 +2,7 @@
 
 import os
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -23,7 +24,7 @@ class Options:
     draws: int | None = None
     chains: int | None = None
     thin: int = 1
-    seed: int | None = 0
+    seed: Any = 0  # None takes a fresh one, so an int once this is built
     checkpoint: str | os.PathLike | None = None
     check: bool = True
 

@@ -30,13 +30,27 @@ class Target:
     evaluate_rows: Evaluate | None = None  # a batched form that is already compiled
     screen: LogDensity | None = None  # a cheap approximation, for delayed acceptance
     signature: Evaluate | None = None  # what a checkpoint knows the problem by, if not the density itself
-    evaluations: int = 0  # made by compiled chains
-    failures: int = 0
-    searched: int = 0  # evaluations made from Python, before and between the chains
+    # The evaluations made by compiled chains, by chains that run in batches, and by the search around them.
+    compiled: int = 0
+    batched: int = 0
+    searched: int = 0
+    failures: int = 0  # in compiled chains
 
     def __call__(self, points: np.ndarray) -> np.ndarray:
         """The log density at each row."""
         self.searched += len(points)
+        return self._rows(points)
+
+    def for_chains(self, points: np.ndarray) -> np.ndarray:
+        """The same, counted as the chains' work."""
+        self.batched += len(points)
+        return self._rows(points)
+
+    @property
+    def evaluations(self) -> int:
+        return self.compiled + self.batched + self.searched
+
+    def _rows(self, points: np.ndarray) -> np.ndarray:
         if self.evaluate_rows:
             return self.evaluate_rows(points)
         width = (16 if self.lockstep else 1) if on_cpu() else 256

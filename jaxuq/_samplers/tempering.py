@@ -7,11 +7,12 @@ from .._runtime.arrays import Array
 from .._runtime.modules import Module
 from .checkpoint import Checkpoint
 from .ensemble import Ensemble
-from .importance import Guess, refit
+from .importance import Guess
 from .kernels.metropolis import RandomWalk
 from .mixture import Mixture
+from .refit import refit
 from .target import LogDensity, Target
-from .weights import largest_power, resample
+from .weights import finite, largest_power, resample
 
 _KEPT_SHARE = 0.6
 _MAX_STAGES = 200
@@ -34,8 +35,7 @@ def temper(
     is_dense = broad.scales.ndim == 3
     power, log_mass, step_size = 0.0, 0.0, None
     for stage in range(_MAX_STAGES):
-        log_ratios = target(particles) - broad(particles)
-        log_ratios[~np.isfinite(log_ratios)] = -np.inf
+        log_ratios = finite(target(particles) - broad(particles))
         if not np.isfinite(log_ratios).any():
             return guess, np.nan
         left = 1 - power
@@ -44,7 +44,7 @@ def temper(
         log_mass += scipy.special.logsumexp(rise * log_ratios) - np.log(count)
         particles = particles[resample(rise * log_ratios, count, rng)]
         if is_dense:
-            bells = refit(bells, particles[:2048], np.full(min(count, 2048), 1 / min(count, 2048)), rng)
+            bells = refit(bells, particles[:2048], rng)
         else:
             bells = Mixture([1.0], [particles.mean(axis=0)], [particles.std(axis=0) + 1e-300])
         # Jumps to the known modes keep a narrow one from being lost while the particles are still hot.
@@ -61,9 +61,9 @@ def temper(
             checkpoint=checkpoint,
         )
         ensemble.capacity, ensemble.tuning = 1, ensemble.tuning if step_size is None else step_size
-        chunk = ensemble.advance(1, 4 + broad.dimension, record=False)
+        chunk = ensemble.advance(1, 4 + broad.dimension, is_warmup=True)
         particles, step_size = ensemble.positions, ensemble.sampler.tune(ensemble.tuning, chunk.info, 1.0)
-        target.evaluations += tempered.evaluations
+        target.compiled += tempered.compiled
         target.failures += tempered.failures
         if power == 1:
             break

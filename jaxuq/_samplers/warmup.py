@@ -11,13 +11,15 @@ _ROUNDS = 32
 _WINDOW_ENDS = (6, 12, 22)
 
 
-def warm_up(ensemble: Ensemble, steps: int, *, reshape: bool) -> None:
+def warm_up(ensemble: Ensemble, steps: int, *, reshape: bool, max_evaluations: float) -> None:
     """Run and discard about `steps` steps. With `reshape`, learn the density's covariance on the way."""
     per_round = math.ceil(steps / _ROUNDS)
     thin = math.ceil(per_round / min(ensemble.capacity, 16))
     window, age = [], 0
     for done in range(1, _ROUNDS + 1):
-        chunk = ensemble.advance(math.ceil(per_round / thin), thin, record=False)
+        if ensemble.affordable(max_evaluations - ensemble.target.evaluations, per_round) < 2:
+            return
+        chunk = ensemble.advance(math.ceil(per_round / thin), thin, is_warmup=True)
         age += 1
         ensemble.tuning = ensemble.sampler.tune(ensemble.tuning, chunk.info, age**-0.6)
         window.append(chunk.draws[:256])

@@ -3,6 +3,11 @@
 import numpy as np
 
 
+def finite(log_values: np.ndarray) -> np.ndarray:
+    """With no weight where the density failed."""
+    return np.where(np.isfinite(log_values), log_values, -np.inf)
+
+
 def effective_count(log_weights: np.ndarray) -> float:
     """How many equally weighted draws these weighted ones are worth."""
     weights = normalised(log_weights)

@@ -275,3 +275,20 @@ def test_a_rule_less_its_trend_keeps_the_tolerance(monkeypatch):
     assert likelihood.rule.trend is not None
     assert np.std(likelihood(draws) - likelihood.replace(rule=gauss_hermite(3, 13, 8))(draws)) < 0.02
     assert jax.jit(lambda x: likelihood.density()(x))(draws[0]) == pytest.approx(likelihood(draws[:1])[0], abs=1e-3)
+
+
+@pytest.mark.slow
+def test_a_rule_that_fails_only_in_a_tail_is_not_used(agrees):
+    """Past the turn of the parabola a unit has a second peak, which only a wide population reaches."""
+
+    def curved(a, b, c, d):
+        return {f"y{i}": value + 0.3 * value**2 for i, value in enumerate((a, b, c, d))}
+
+    rng = np.random.default_rng(0)
+    table = {name: rng.normal(y, 0.5) for name, y in curved(*rng.normal(0, 0.5, (4, 30))).items()}
+    priors = {name: uq.Population(uq.Normal, mean=0, sd=uq.HalfNormal(1) if name == "a" else 0.5) for name in "abcd"}
+    posterior = uq.calibrate(curved, table, priors, dict.fromkeys(table, 0.5), ess=20_000)
+    sds, scores = np.linspace(0.002, 3, 750), np.linspace(-8, 8, 801)
+    values = sds[:, None, None] * scores
+    integrands = np.exp(-(scores**2) / 2 - 2 * (table["y0"][:, None] - values - 0.3 * values**2) ** 2)
+    agrees(posterior["a.sd"], *on_grid(sds, np.log(integrands.sum(axis=2)).sum(axis=1) - sds**2 / 2), 0.03, 0.03)

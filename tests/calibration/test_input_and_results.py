@@ -217,3 +217,14 @@ def test_dates_name_units():
     table.loc[1, "day"] = pd.NaT
     with pytest.raises(uq.InputError, match="belongs to no unit"):
         uq.calibrate(lambda x: {"y": x}, table, priors, {"y": 1}, unit="day")
+
+
+@pytest.mark.parametrize("sampler", [None, uq.RandomWalk(), uq.NUTS()])
+def test_a_spent_budget_is_kept_to_and_keeps_the_draws(sampler):
+    problem = (line, {"y": [0.4, 0.5]}, {"x": uq.Normal(0, 1)}, {"y": 0.1})
+    options = {"surrogate": None, "max_runs": 20_000, "ess": 50_000, "sampler": sampler}
+    with pytest.raises(uq.UnreliableResult, match="Raise max_runs") as refusal:
+        uq.calibrate(*problem, **options)
+    for result in (refusal.value.result, uq.calibrate(*problem, **options, check=False)):
+        assert 19_000 < result.model_runs <= 20_000
+        assert result["x"].mean() == pytest.approx(90 / 201, abs=0.01)

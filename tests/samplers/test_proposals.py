@@ -5,11 +5,15 @@ import pytest
 from scipy import special, stats
 
 from jaxuq._samplers.driver import draw
-from jaxuq._samplers.importance import Guess, bend
+from jaxuq._samplers.importance import Guess, adapt_bend
 from jaxuq._samplers.mixture import Mixture
 from jaxuq._samplers.options import Options
 from jaxuq._samplers.target import Target
 from jaxuq._samplers.weights import effective_count
+
+
+def broad(size):
+    return Mixture([1.0], [np.zeros(size)], [4 * np.eye(size)])
 
 
 def curved(points):
@@ -25,7 +29,7 @@ def curved(points):
 @pytest.mark.parametrize("size", [1, 3, 8])
 def test_a_bend_fits_and_its_draws_follow_its_density(size):
     rng, centre = np.random.default_rng(size), np.r_[1.8, np.zeros(size - 1)]
-    guess = bend(curved, Mixture([1.0], [centre], [np.diag(np.r_[0.4, np.ones(size - 1)])]), None, rng)
+    guess = adapt_bend(curved, Mixture([1.0], [centre], [np.diag(np.r_[0.4, np.ones(size - 1)])]), broad(size), rng)
     points = guess.proposal.sample(40_000, rng)
     log_weights = curved(points) - guess.proposal(points)
     assert effective_count(log_weights) > 0.7 * len(points)
@@ -37,7 +41,7 @@ def test_a_density_behind_a_wall_gets_no_bend():
     def walled(points):
         return np.where(points[:, 0] > 1, -(points**2).sum(axis=1) / 2, np.nan)
 
-    assert bend(walled, Mixture([1.0], [np.zeros(2)], [np.eye(2)]), None, np.random.default_rng(0)) is None
+    assert adapt_bend(walled, Mixture([1.0], [np.zeros(2)], [np.eye(2)]), broad(2), np.random.default_rng(0)) is None
 
 
 def test_chains_that_stick_teach_the_proposal():
@@ -48,5 +52,5 @@ def test_chains_that_stick_teach_the_proposal():
     target = Target(wide, lockstep=True, evaluate_rows=wide)
     run = draw(target, overrated, Options(ess=4000), lambda positions: positions)
     assert (run.sampler, run.trouble) == ("Independence", "")
-    assert target.searched < 50_000
+    assert target.evaluations < 50_000
     np.testing.assert_allclose(run.values.std(axis=(0, 1)), [1, 5], rtol=0.05)

@@ -97,6 +97,11 @@ class Likelihood:
         return self.groups[0].anchors.point.shape[1]
 
     @property
+    def units_are_bells(self) -> bool:
+        """Whether a short rule on one peak has proved enough."""
+        return self.peaks == 1 and self.rule.count <= 5**self.size
+
+    @property
     def is_simulator(self) -> bool:
         return isinstance(self.groups[0].function, Callback)
 
@@ -145,7 +150,7 @@ class Likelihood:
         """
         if not self.size:
             return np.zeros((len(positions), self.unit_count, 0))
-        if roughly and self.peaks == 1 and self.rule.count <= 5**self.size:
+        if roughly and self.units_are_bells:
             return self._draw_from_bells(positions, rng)
         candidates = int(np.clip(self.rule.count, 12 * self.size**2, 512))
         counts = np.array([self.rule.iterations, candidates])

@@ -60,7 +60,7 @@ class CalibrationResult(Posterior):
         )
         result.findings.extend(findings)
         result.model = problem.model.function
-        result._make_samples = functools.partial(draw_samples, survey, run, options.seed or 0)
+        result._make_samples = functools.partial(draw_samples, survey, run, options.seed)
         return result
 
     @property

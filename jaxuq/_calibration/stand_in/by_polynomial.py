@@ -10,8 +10,9 @@ from ..._runtime.parallel import meanwhile
 from ..._samplers.options import Options
 from ..._surrogates.base import AbstractSurrogate
 from ..._surrogates.chaos.projection import Projection
-from ..exploration import find_modes, settle
+from ..exploration import settle
 from ..likelihood.evaluation import Likelihood
+from ..search import find_modes
 from ..survey import Survey
 from .by_spline import spline_survey
 from .cloud import Verdict, check, widened

@@ -9,11 +9,12 @@ import numpy as np
 from ..._runtime.errors import ModelError
 from ..._samplers.options import Options
 from ..._surrogates.spline import Spline, fit_spline
-from ..exploration import complete, find_modes, no_start, settle
+from ..exploration import complete, settle
 from ..likelihood.evaluation import OutOfRuns
+from ..search import find_modes, no_start
 from ..survey import Survey
-from .cloud import MAX_SHIFT, Cloud, Verdict, check, draw_cloud, spread_out, widened
-from .judging import MARGIN, ROUGHLY_RIGHT, check_points, cloud_of, described, is_settled, shift_of, uniform_inputs
+from .cloud import MAX_SHIFT, Cloud, Verdict, check, draw_cloud, furthest_rows, widened
+from .judging import MARGIN, ROUGHLY_RIGHT, cloud_of, described, is_settled, runs_per_check, shift_of, uniform_inputs
 from .view import StandIn, View
 
 MAX_SPLINE_RUNS = 700
@@ -64,7 +65,7 @@ class _Checks:
         view = self._view
         if len(view.x) > MAX_SPLINE_RUNS or self._failed_rounds > 3:
             raise OutOfRuns
-        self.last = check(view, stand_in, cloud, int(max(min(check_points(view), view.affordable), 2)))
+        self.last = check(view, stand_in, cloud, int(max(min(runs_per_check(view), view.affordable), 2)))
         self._failed_rounds += self.last.failed_share >= 0.02 and self.last.shift < 1
         self.shift = shift_of(survey, self.last)
         return is_settled(survey, self.last)
@@ -88,7 +89,7 @@ def _cover_priors(view: View, rng: np.random.Generator) -> None:
         candidates = view.within_priors(max(3 * count, 400 if size <= 2 else 0), rng)
         candidates[0] = view.prior_box.mean(axis=0)
         try:
-            view.run(view.named(candidates[spread_out(candidates, view.tried, count)]), allow_failures=True)
+            view.run(view.named(candidates[furthest_rows(candidates, view.tried, count)]), allow_failures=True)
         except ModelError:  # not one run has worked yet
             if len(view.tried) + view.problem.model.failed_runs > 8 * most or view.affordable < count:
                 raise

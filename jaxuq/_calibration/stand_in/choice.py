@@ -10,9 +10,10 @@ from ..._data.batches import make_batches, trace_for
 from ..._runtime.errors import InputError
 from ..._samplers.options import Options
 from ..._surrogates.base import AbstractMethod, AbstractSurrogate
-from ..exploration import complete, find_modes
+from ..exploration import complete
 from ..likelihood.evaluation import Likelihood
 from ..problem.statement import Problem
+from ..search import find_modes
 from ..survey import Survey
 from .by_polynomial import polynomial_survey
 from .by_spline import spline_survey
@@ -45,7 +46,7 @@ def survey_problem(
             "surrogate must be a method such as uq.Projection(order=3), a fitted surrogate, or None for the true "
             f"model, not {surrogate!r}."
         )
-    rng, is_black_box = np.random.default_rng([options.seed or 0, 0]), problem.model.is_black_box
+    rng, is_black_box = np.random.default_rng([options.seed, 0]), problem.model.is_black_box
     if surrogate is None:
         return complete(find_modes(true_likelihood(problem, max_runs), rng), options, rng)
     affordable = true_likelihood(problem, max_runs) if not is_black_box and max_runs >= _AMPLE_RUNS else None

@@ -75,7 +75,7 @@ def _coordinates(view: View, positions: np.ndarray, scores: np.ndarray, rows: np
     return view.coordinates(arguments | {name: values[rows] for name, values in view.continuous.items()})
 
 
-def spread_out(candidates: np.ndarray, taken: np.ndarray, count: int, doubt: np.ndarray | float = 1.0) -> np.ndarray:
+def furthest_rows(candidates: np.ndarray, taken: np.ndarray, count: int, doubt: np.ndarray | float = 1.0) -> np.ndarray:
     """The rows of `candidates` that lie furthest from `taken` and each other; every other one by `doubt` too."""
     whitening = whitening_of(candidates)
     points = candidates @ whitening.T
@@ -115,7 +115,7 @@ def check(view: View, stand_in: StandIn, cloud: Cloud, count: int) -> Verdict:
         return np.stack(list(view.arguments(x).values()), axis=1) if is_physical else x
 
     doubt = doubt_of(stand_in.surrogate, view, as_given(cloud.x)) if view.outputs else 1.0
-    chosen = spread_out(cloud.x, view.tried, count, doubt)
+    chosen = furthest_rows(cloud.x, view.tried, count, doubt)
     true = view.run(view.named(cloud.x[chosen]), allow_failures=True)
     size = cloud.scores.shape[1]
     steps = _SLOPE_STEP * np.vstack([np.zeros(size), np.eye(size)])
@@ -142,7 +142,7 @@ def check(view: View, stand_in: StandIn, cloud: Cloud, count: int) -> Verdict:
 def shift_from_shared_grid(view: View, cloud: Cloud) -> float:
     """How far the posterior could move because the model was run on one grid of times, and not on each unit's."""
     observations, parameters, squares = view.problem.observations, view.problem.parameters, []
-    for index in spread_out(cloud.x, cloud.x[:0], 3):
+    for index in furthest_rows(cloud.x, cloud.x[:0], 3):
         values = parameters.values(cloud.positions[index])
         for rows in view.probes:
             compared, errors = view.on_own_times(parameters.unit_map(values)(cloud.scores[index]), rows), 0.0

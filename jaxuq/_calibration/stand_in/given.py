@@ -9,12 +9,14 @@ import numpy as np
 from ..._data.batches import check_outputs
 from ..._runtime.errors import InputError
 from ..._samplers.options import Options
+from ..._samplers.weights import effective_count, finite, normalised
 from ..._surrogates.base import AbstractScatteredMethod, AbstractSurrogate
-from ..exploration import find_modes, propose, settle
+from ..exploration import propose, settle
 from ..likelihood.evaluation import Likelihood
+from ..search import find_modes
 from ..survey import Survey
-from .cloud import MAX_SHIFT, Cloud, check, doubt_of, spread_out, widened
-from .judging import check_points, cloud_of, described, is_settled, shift_of, uniform_inputs
+from .cloud import MAX_SHIFT, Cloud, check, doubt_of, furthest_rows, widened
+from .judging import cloud_of, described, is_settled, runs_per_check, shift_of, uniform_inputs
 from .view import View
 
 _MAX_OUTSIDE = 0.1
@@ -32,7 +34,7 @@ def on_fitted(view: View, surrogate: AbstractSurrogate, options: Options, rng: n
     cloud = cloud_of(view, survey, rng)
     if trouble := _outside_its_region(view, surrogate, cloud):
         return dataclasses.replace(described(survey, "the given surrogate", None), trouble=trouble)
-    verdict = check(view, stand_in, cloud, check_points(view) + 2)
+    verdict = check(view, stand_in, cloud, runs_per_check(view) + 2)
     if is_settled(survey, verdict) and surrogate.error < 0.03:
         return described(survey, "the given surrogate", shift_of(survey, verdict))
     return None
@@ -77,15 +79,15 @@ def against_reference(view: View, given: Any, reference: Survey, options: Option
     cloud, is_fitted = (cloud_of(view, reference, rng), isinstance(given, AbstractSurrogate))
     box, name = cloud.box(view, 0.08), "the given surrogate" if is_fitted else type(given).__name__
     inputs = uniform_inputs(view, box)
-    surrogate = given if is_fitted else given.fit(view, inputs, options.seed or 0)
+    surrogate = given if is_fitted else given.fit(view, inputs, options.seed)
     for _ in range(_MAX_REFINEMENTS):
         stand_in = view.stand_in(surrogate, widened(box, 0.5), strict=True, physical=is_fitted)
         likelihood = view.likelihood(stand_in).like(reference.likelihood)
         shift = _shift(reference, likelihood) if options.check else 0.0
         can_refine = isinstance(given, AbstractScatteredMethod) and hasattr(surrogate, "sd")
-        if shift <= MAX_SHIFT or not can_refine or view.affordable < check_points(view):
+        if shift <= MAX_SHIFT or not can_refine or view.affordable < runs_per_check(view):
             break
-        chosen = spread_out(cloud.x, view.tried, check_points(view), doubt_of(surrogate, view, cloud.x))
+        chosen = furthest_rows(cloud.x, view.tried, runs_per_check(view), doubt_of(surrogate, view, cloud.x))
         view.run(view.named(cloud.x[chosen]), allow_failures=True)
         near = np.all((view.x >= stand_in.low) & (view.x <= stand_in.high), axis=1)
         surrogate = given.fit_runs(inputs, view.named(view.x[near]), {k: v[near] for k, v in view.outputs.items()})
@@ -108,10 +110,9 @@ def against_reference(view: View, given: Any, reference: Survey, options: Option
 def _shift(reference: Survey, likelihood: Likelihood) -> float:
     """How far, in sds, the reference's means and sds move when its draws are reweighted to `likelihood`."""
     draws = reference.guess.draws[: int(np.clip(0.2 / (likelihood.seconds_per_node * likelihood.rule.runs), 48, 512))]
-    change = likelihood(draws) - reference.likelihood(draws)
-    weights = np.nan_to_num(np.exp(change - np.nanmax(change, initial=-np.inf)))
-    if weights.sum() ** 2 < 0.3 * len(draws) * (weights @ weights) or not weights.any():
+    change = finite(likelihood(draws) - reference.likelihood(draws))
+    if not effective_count(change) >= 0.3 * len(draws):
         return math.inf
     values = reference.likelihood.problem.parameters.reported(draws)
-    standard, weights = (values - values.mean(axis=0)) / values.std(axis=0), weights / weights.sum()
+    standard, weights = (values - values.mean(axis=0)) / values.std(axis=0), normalised(change)
     return float(max(np.abs(weights @ standard).max(), np.abs(np.sqrt(weights @ standard**2) - 1).max()))

@@ -20,7 +20,7 @@ def uniform_inputs(view: View, box: np.ndarray) -> Inputs:
     return {name: Uniform(np.asarray(low), np.asarray(high)) for name, (low, high) in view.named(box).items()}
 
 
-def check_points(view: View) -> int:
+def runs_per_check(view: View) -> int:
     return max(3, len(view.inputs) + 2, len(view.x) // 6)
 
 

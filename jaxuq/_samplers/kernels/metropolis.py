@@ -71,7 +71,7 @@ class AbstractJumping(AbstractSampler):
 
 
 class Independence(AbstractJumping):
-    """Proposes from a Student-t mixture fitted to the posterior. The fastest sampler for a few unknowns."""
+    """Proposes from a mixture or a bent bell, fitted to the posterior. The fastest sampler for a few unknowns."""
 
     def init(self, log_density: LogDensity, key: Array, position: Array) -> Any:
         return blackjax.mcmc.random_walk.init(position, log_density)
