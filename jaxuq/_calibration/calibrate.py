@@ -1,6 +1,7 @@
 """`uq.calibrate`."""
 
 import contextlib
+import dataclasses
 import math
 import os
 from collections.abc import Mapping, Sequence
@@ -17,6 +18,7 @@ from .._samplers.kernels.delayed import DelayedAcceptance
 from .._samplers.loop import Run
 from .._samplers.options import Options
 from . import findings
+from .exploration import propose
 from .likelihood.evaluation import OutOfRuns
 from .problem.statement import Problem, state_problem
 from .result.result import CalibrationResult
@@ -100,6 +102,14 @@ def _solve(problem: Problem, surrogate: Any, budget: float, options: Options) ->
         rough = CalibrationResult.of_survey(survey, _without_chains(survey, trouble), options, [])
         raise UnreliableResult(f"The posterior cannot be trusted: {trouble}.", rough)
     run = sample(survey, options, true_likelihood(problem, budget).like(survey.likelihood) if is_delayed else None)
+    if (
+        survey.expansion
+        and not is_delayed
+        and not survey.expansion.holds_at(np.vstack(run.positions), survey.likelihood)
+    ):
+        # The checkpoint holds the draws that are being thrown away.
+        survey = propose(survey, options, np.random.default_rng([options.seed, 3]), may_expand=False)
+        run = sample(survey, dataclasses.replace(options, checkpoint=None))
     found = findings.of_posterior(survey, run.positions, options.seed) if options.check and not run.trouble else []
     result = CalibrationResult.of_survey(survey, run, options, found)
     if options.check and run.trouble:

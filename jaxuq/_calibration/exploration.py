@@ -81,26 +81,28 @@ def _with_rule(survey: Survey, rng: np.random.Generator) -> Survey:
     return dataclasses.replace(survey, is_joint=True)
 
 
-def propose(survey: Survey, options: Options, rng: np.random.Generator) -> Survey:
+def propose(survey: Survey, options: Options, rng: np.random.Generator, *, may_expand: bool = True) -> Survey:
     """Expand the log posterior if that is accurate and pays, and fit a proposal to it."""
     likelihood, modes, size = survey.likelihood, survey.modes, survey.modes.centres.shape[1]
-    expansion = None
-    is_worth_shaping = len(modes) == 1 and likelihood.seconds_per_node * likelihood.rule.runs > _WORTH_SHAPING
-    if is_worth_shaping:
+    seconds = likelihood.seconds_per_node * likelihood.rule.runs
+    is_worth_shaping = len(modes) == 1 and seconds > _WORTH_SHAPING
+    if may_expand and is_worth_shaping:
         expansion = expand(likelihood, modes.centres[0], modes.scales[0], _tolerance_for(options), rng)
+        if expansion and expansion.holds_at(
+            (guess := adapt(expansion, modes.mixture(), None, 256, rng)).draws, likelihood
+        ):
+            return dataclasses.replace(survey, guess=guess, expansion=expansion)
+    survey = dataclasses.replace(survey, expansion=None)
     is_plain = likelihood.size > 1 and likelihood.is_anchored and likelihood.peaks == len(modes) == 1
-    is_dear = likelihood.rule.runs > 100 and likelihood.seconds_per_node * likelihood.rule.runs > _WORTH_CARRYING
-    if is_plain and is_dear and not expansion and options.sampler is None:
+    if is_plain and likelihood.rule.runs > 100 and seconds > _WORTH_CARRYING and options.sampler is None:
         return dataclasses.replace(survey, is_joint=True)
-    guess = survey.guess
-    if expansion:
-        guess = adapt(expansion, modes.mixture(), None, 256, rng)
-    elif size <= MAX_DENSE:
-        # Only the independence sampler on a CPU draws from a bend.
-        may_bend = is_worth_shaping and size <= MAX_BENT and runs_in_batches(options.sampler or Independence())
-        bent = adapt_bend(likelihood, modes.mixture(), survey.broad(), rng) if may_bend else None
-        guess = bent or adapt(likelihood, modes.mixture(), survey.broad(), 600 + 150 * size + 30 * len(modes), rng)
-    return dataclasses.replace(survey, guess=guess, expansion=expansion)
+    if size > MAX_DENSE:
+        return survey
+    # Only the independence sampler on a CPU draws from a bend.
+    may_bend = is_worth_shaping and size <= MAX_BENT and runs_in_batches(options.sampler or Independence())
+    bent = adapt_bend(likelihood, modes.mixture(), survey.broad(), rng) if may_bend else None
+    count = 600 + 150 * size + 30 * len(modes)
+    return dataclasses.replace(survey, guess=bent or adapt(likelihood, modes.mixture(), survey.broad(), count, rng))
 
 
 def settle(survey: Survey, options: Options, rng: np.random.Generator) -> Survey:

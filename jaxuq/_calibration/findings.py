@@ -49,12 +49,13 @@ def _about_unknowns(survey: Survey, positions: np.ndarray) -> list[str]:
         low, middle, high = np.quantile(scores, [0.05, 0.5, 0.95])
         if high - low > 0.88 * 3.29 and abs(middle) < 0.25:
             found.append(f"The data did not inform {name}: its posterior is its prior.")
-        elif abs(middle) > 3.5 and not np.isfinite(prior.support[int(middle > 0)]):
-            found.append(f"{name} lies {abs(middle):.1f} sds into the tail of its prior. Check that prior.")
-        elif abs(middle) > 0.67 and np.isfinite(edge := prior.support[int(middle > 0)]):
+        elif abs(middle) > 0.67:
+            edge = prior.support[int(middle > 0)]
             nearest, median = np.abs(prior.from_normal(np.array([high if middle > 0 else low, middle])) - edge)
-            if nearest <= 0.15 * median:  # the density does not fall towards the edge
+            if np.isfinite(edge) and nearest <= 0.15 * median:  # the density does not fall towards the edge
                 found.append(f"{name} is pressed against the edge of its prior at {edge:g}.")
+            elif abs(middle) > 3.5:
+                found.append(f"{name} lies {abs(middle):.1f} sds into the tail of its prior. Check that prior.")
     return found
 
 

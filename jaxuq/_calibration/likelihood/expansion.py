@@ -22,6 +22,7 @@ _MAX_TERMS = 340
 _MASS_LEFT_OUT = 1e-6
 _CHECK_POINTS = 32
 _CHECK_WIDTH = 1.2
+_BULK_ERROR, _END_ERROR = 0.1, 1.0  # at any one draw
 
 
 class Expansion(Module):
@@ -39,6 +40,12 @@ class Expansion(Module):
         shrink, coefficients = (1 / xp.sqrt(square), (self.coefficients[i] for i in range(len(self.coefficients))))
         inside = _horner([v * shrink for v in variables], self.degree, coefficients)
         return inside - _depth(len(variables)) * (square - 1)
+
+    def holds_at(self, draws: np.ndarray, exact: Evaluate) -> bool:
+        """Whether draws from it lie where it is right. Between its few fitted points in a tail, it can swing high."""
+        bulk, ends = draws[:: -(-len(draws) // 6)], draws[np.append(draws.argmin(axis=0), draws.argmax(axis=0))]
+        errors = np.abs(exact(points := np.vstack([bulk, ends])) - self(points))
+        return bool(errors[: len(bulk)].max() < _BULK_ERROR and errors.max() < _END_ERROR)
 
 
 def _horner(variables: list[Array], degree: int, coefficients: Iterator[Array]) -> Array:
