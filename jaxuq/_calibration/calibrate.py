@@ -105,7 +105,7 @@ def _solve(problem: Problem, surrogate: Any, budget: float, options: Options) ->
     if (
         survey.expansion
         and not is_delayed
-        and not survey.expansion.holds_at(np.vstack(run.positions), survey.likelihood)
+        and not survey.expansion.holds_at(np.concatenate(run.positions), survey.likelihood)
     ):
         # The checkpoint holds the draws that are being thrown away.
         survey = propose(survey, options, np.random.default_rng([options.seed, 3]), may_expand=False)

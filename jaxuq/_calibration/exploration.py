@@ -5,11 +5,7 @@ import math
 
 import numpy as np
 
-from .._samplers.batched import runs_in_batches
-from .._samplers.bend import MAX_BENT
-from .._samplers.driver import GOOD_GUESS
-from .._samplers.importance import adapt, adapt_bend
-from .._samplers.kernels.metropolis import Independence
+from .._samplers.importance import GOOD_GUESS, NEARLY_NORMAL, adapt, fit_guess
 from .._samplers.modes import MAX_DENSE
 from .._samplers.options import Options
 from .._samplers.refit import refit
@@ -21,8 +17,8 @@ from .search import find_modes
 from .survey import Survey
 
 _MAX_ANCHORED_MODES = 4
-# Below this cost of one exact value, an expansion or a bend saves less than it takes to make.
-_WORTH_SHAPING = 1e-6
+# Below this cost of one exact value, an expansion saves less than it takes to make.
+_WORTH_EXPANDING = 1e-6
 # Above this one, carrying the units along repays the joint density's longer compile.
 _WORTH_CARRYING = 3e-3
 
@@ -85,24 +81,23 @@ def propose(survey: Survey, options: Options, rng: np.random.Generator, *, may_e
     """Expand the log posterior if that is accurate and pays, and fit a proposal to it."""
     likelihood, modes, size = survey.likelihood, survey.modes, survey.modes.centres.shape[1]
     seconds = likelihood.seconds_per_node * likelihood.rule.runs
-    is_worth_shaping = len(modes) == 1 and seconds > _WORTH_SHAPING
-    if may_expand and is_worth_shaping:
+    if may_expand and len(modes) == 1 and seconds > _WORTH_EXPANDING:
         expansion = expand(likelihood, modes.centres[0], modes.scales[0], _tolerance_for(options), rng)
-        if expansion and expansion.holds_at(
-            (guess := adapt(expansion, modes.mixture(), None, 256, rng)).draws, likelihood
-        ):
-            return dataclasses.replace(survey, guess=guess, expansion=expansion)
+        if expansion:
+            guess = adapt(expansion, modes.mixture(), None, 256, rng, rounds=1)
+            if guess.efficiency < NEARLY_NORMAL:
+                guess = fit_guess(expansion, modes.mixture(), None, options.sampler, rng)
+            if expansion.holds_at(guess.draws, likelihood):
+                return dataclasses.replace(survey, guess=guess, expansion=expansion)
     survey = dataclasses.replace(survey, expansion=None)
     is_plain = likelihood.size > 1 and likelihood.is_anchored and likelihood.peaks == len(modes) == 1
     if is_plain and likelihood.rule.runs > 100 and seconds > _WORTH_CARRYING and options.sampler is None:
         return dataclasses.replace(survey, is_joint=True)
     if size > MAX_DENSE:
         return survey
-    # Only the independence sampler on a CPU draws from a bend.
-    may_bend = is_worth_shaping and size <= MAX_BENT and runs_in_batches(options.sampler or Independence())
-    bent = adapt_bend(likelihood, modes.mixture(), survey.broad(), rng) if may_bend else None
-    count = 600 + 150 * size + 30 * len(modes)
-    return dataclasses.replace(survey, guess=bent or adapt(likelihood, modes.mixture(), survey.broad(), count, rng))
+    return dataclasses.replace(
+        survey, guess=fit_guess(likelihood, modes.mixture(), survey.broad(), options.sampler, rng)
+    )
 
 
 def settle(survey: Survey, options: Options, rng: np.random.Generator) -> Survey:
@@ -117,6 +112,4 @@ def _with_pilot(survey: Survey, options: Options, rng: np.random.Generator) -> S
     run = sample(survey, Options(ess=300, seed=options.seed, check=False))
     draws = rng.permutation(run.positions.reshape(-1, run.positions.shape[-1]))[:2048]
     mixture = refit(survey.guess.mixture, draws, rng)
-    return dataclasses.replace(
-        survey, guess=dataclasses.replace(survey.guess, mixture=mixture, draws=draws, unguarded=None)
-    )
+    return dataclasses.replace(survey, guess=dataclasses.replace(survey.guess, mixture=mixture, draws=draws))

@@ -14,7 +14,7 @@ from .._runtime.errors import InputError
 from .._runtime.modules import Module
 from .._samplers.base import AbstractSampler
 from .._samplers.driver import draw
-from .._samplers.importance import Guess, adapt
+from .._samplers.importance import Guess, fit_guess
 from .._samplers.mixture import Mixture
 from .._samplers.modes import MAX_DENSE, axis_widths, climb
 from .._samplers.options import Options
@@ -105,7 +105,7 @@ def _guess(target: Target, point: np.ndarray, options: Options) -> Guess:
     reach = np.maximum(widths, np.abs(point)) * np.geomspace(0.5, 30, 32 if options.check else 0)[:, None]
     starts = np.vstack([point, point + reach * rng.standard_normal(reach.shape)])
     modes = climb(target, starts[np.isfinite(target(starts))], np.diag(widths), widest=None).important()
-    guess = adapt(target, modes.mixture(), None, 1000 + 100 * len(point), rng)
+    guess = fit_guess(target, modes.mixture(), None, options.sampler, rng)
     # A peak that holds no mass, such as the neck of a funnel, is a worse start than the user's own.
     is_useful = guess.efficiency > 0.02 or np.median(target(guess.draws[:64])) < modes.heights[0]
     return guess if is_useful else Guess(Mixture([1.0], [point], [np.diag(widths)]), nearby)

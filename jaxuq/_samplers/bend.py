@@ -4,6 +4,7 @@ Each coordinate is a skewed normal, whose centre is quadratic and whose log widt
 before it. It is fitted to the density's values, which say far more than draws from it would.
 """
 
+import dataclasses
 import functools
 import math
 from dataclasses import dataclass
@@ -11,42 +12,81 @@ from dataclasses import dataclass
 import numpy as np
 import scipy.linalg
 
-from .mixture import Mixture, log_volume
+from .mixture import Mixture, log_volume, patch_widths
 from .weights import largest_power, normalised
 
 MAX_BENT = 12  # the number of coefficients grows with the cube of the dimension
 _REACH = 5.0  # in sds; further out, the bending levels off
 _KNEE = 2.0  # in sds; how gradually one side's width gives way to the other's
-_WIDTHS, _SHARES = np.array([1.0, 1.5, 3.0]), np.array([0.9, 0.08, 0.02])
+# A draw from the tails is wide in all coordinates, and stretched further in one.
+_WIDE, _STRETCHED = 1.25, 2.2
+_GUARD_SHARE = 0.05
+_FLATTENING = 0.3  # makes the tails count for more in the fit than their mass would
 _RIDGE = 2.0
 _MAX_STEPS = 15
 
 
 @dataclass(frozen=True)
 class Bend:
-    """Wider copies of the bell and `guard` are mixed in, for tails that the fit has not seen."""
+    """A standard normal with longer tails and `patches`, bent. `guard` is mixed in as it is."""
 
     centre: np.ndarray
     scale: np.ndarray
     coefficients: np.ndarray
     guard: Mixture
-    guard_share: float = 0.05
+    tail_share: float = 0.15
+    patches: Mixture | None = None
+    patch_share: float = 0.0
 
     def __call__(self, points: np.ndarray) -> np.ndarray:
         """The normalised log density at each row."""
-        size = len(self.centre)
-        straight = _Straightened(_Terms(np.linalg.inv(self.scale) @ (points - self.centre).T), self.coefficients)
-        bells = (_SHARES / _WIDTHS**size) @ np.exp(-straight.square / (2 * _WIDTHS[:, None] ** 2))
-        constant = math.log(1 - self.guard_share) - log_volume(self.scale) - size / 2 * math.log(2 * math.pi)
+        size, straight = len(self.centre), self._straightened(points)
+        squares = straight.normal**2 / (2 * _WIDE**2)
+        tails = np.exp(squares * (1 - _STRETCHED**-2) - squares.sum(axis=0)).mean(axis=0) / (_STRETCHED * _WIDE**size)
+        density = ((1 - self.tail_share) * np.exp(-straight.square / 2) + self.tail_share * tails) / math.tau ** (
+            size / 2
+        )
+        if self.patches:
+            density = (1 - self.patch_share) * density + self.patch_share * np.exp(self.patches(straight.normal.T))
         with np.errstate(divide="ignore"):
-            bent = np.log(bells) + straight.log_stretch + constant
-        return np.logaddexp(bent, math.log(self.guard_share) + self.guard(points))
+            bent = np.log((1 - _GUARD_SHARE) * density) + straight.log_stretch - log_volume(self.scale)
+        return np.logaddexp(bent, math.log(_GUARD_SHARE) + self.guard(points))
 
     def sample(self, count: int, rng: np.random.Generator) -> np.ndarray:
         """Independent draws, one in each row."""
-        size = len(self.centre)
+        in_tails, patched, guarded = (
+            np.flatnonzero(rng.random(count) < share) for share in (self.tail_share, self.patch_share, _GUARD_SHARE)
+        )
+        normal = rng.standard_normal((len(self.centre), count))
+        normal[:, in_tails] *= _WIDE
+        normal[rng.integers(len(normal), size=len(in_tails)), in_tails] *= _STRETCHED
+        if self.patches:
+            normal[:, patched] = self.patches.sample(len(patched), rng).T
+        points = self._bent(normal)
+        points[guarded] = self.guard.sample(len(guarded), rng)
+        return points
+
+    @property
+    def thinness(self) -> float:
+        """The least width across the bend, as a share of that of a straight bell around it."""
+        return float(np.exp(_unpack(self.coefficients, len(self.centre))[1][0].min()))
+
+    def scouting(self) -> "Bend":
+        """One that spends most of its draws in the tails."""
+        return dataclasses.replace(self, tail_share=0.6)
+
+    def patched(self, points: np.ndarray, weights: np.ndarray, share: float) -> "Bend":
+        """With bells of the local shape at these points, which take this share of the draws."""
+        centres, size = self._straightened(points).normal.T, len(self.centre)
+        patches = Mixture(weights, centres, patch_widths(len(points)) * np.eye(size))
+        return dataclasses.replace(self, patches=patches, patch_share=share)
+
+    def _straightened(self, points: np.ndarray) -> "_Straightened":
+        return _Straightened(_Terms(np.linalg.inv(self.scale) @ (points - self.centre).T), self.coefficients)
+
+    def _bent(self, normal: np.ndarray) -> np.ndarray:
+        size, count = normal.shape
         shifts, log_widths, skews = _unpack(self.coefficients, size)
-        normal = rng.standard_normal((size, count)) * rng.choice(_WIDTHS, count, p=_SHARES)
         whitened = _skewed(normal + _KNEE * np.sinh(skews), -skews)
         linear, products = np.ones((size + 1, count)), np.ones((len(shifts), count))
         for k in range(size):
@@ -54,10 +94,7 @@ class Bend:
             whitened[k] = shifts[:known, k] @ products[:known] + np.exp(log_widths[:, k] @ linear) * whitened[k]
             linear[k + 1] = _levelled(whitened[k])
             products[known : known + k + 2] = linear[: k + 2] * linear[k + 1]
-        points = self.centre + (self.scale @ whitened).T
-        guarded = np.flatnonzero(rng.random(count) < self.guard_share)
-        points[guarded] = self.guard.sample(len(guarded), rng)
-        return points
+        return self.centre + (self.scale @ whitened).T
 
 
 def fit_bend(points: np.ndarray, log_values: np.ndarray, log_drawn: np.ndarray, broad: Mixture) -> Bend:
@@ -69,6 +106,9 @@ def fit_bend(points: np.ndarray, log_values: np.ndarray, log_drawn: np.ndarray, 
     log_weights = log_values - log_drawn
     centre, scale = _axes(points, normalised(largest_power(log_weights, 0.15 * len(points)) * log_weights))
     terms = _Terms(np.linalg.solve(scale, (points - centre).T))
+    lowest = log_values.max() - len(centre) / 2 - 8
+    log_drawn = log_drawn + _FLATTENING * np.maximum(log_values, lowest)
+    log_weights = log_values - log_drawn
     # The heaviest points are counted as if they had been likelier, so that none of them decides the fit alone.
     capped = np.minimum(log_weights, np.quantile(log_weights[np.isfinite(log_weights)], 0.97))
     log_drawn = log_drawn + np.where(log_weights > capped, log_weights - capped, 0.0)
@@ -105,17 +145,17 @@ class _Straightened:
         self._terms, self._narrowing = terms, np.exp(-(log_widths := log_widths.T @ terms.linear))
         self._offset = (terms.whitened - shifts.T @ terms.products) * self._narrowing
         self._root = np.sqrt(_KNEE**2 + self._offset**2)
-        self._normal = _skewed(self._offset, self._skews) - _KNEE * np.sinh(self._skews)
+        self.normal = _skewed(self._offset, self._skews) - _KNEE * np.sinh(self._skews)
         self._slope = np.cosh(self._skews) + np.sinh(self._skews) * self._offset / self._root
-        self.square = (self._normal**2).sum(axis=0)
+        self.square = (self.normal**2).sum(axis=0)
         self.log_stretch = (np.log(self._slope) - log_widths).sum(axis=0)
 
     def derivatives(self) -> np.ndarray:
         """Of the log density in each coefficient, shaped (coefficient, point)."""
         offset, root, cosh, sinh = self._offset, self._root, np.cosh(self._skews), np.sinh(self._skews)
-        pull = self._normal * self._slope - sinh * _KNEE**2 / (root**3 * self._slope)
+        pull = self.normal * self._slope - sinh * _KNEE**2 / (root**3 * self._slope)
         by_shift, by_width = pull * self._narrowing, pull * offset - 1
-        by_skew = (sinh + cosh * offset / root) / self._slope - self._normal * (sinh * offset + cosh * (root - _KNEE))
+        by_skew = (sinh + cosh * offset / root) / self._slope - self.normal * (sinh * offset + cosh * (root - _KNEE))
         (product, shifted), (term, widened) = _places(len(offset))
         products, linear = self._terms.products, self._terms.linear
         return np.vstack([products[product] * by_shift[shifted], linear[term] * by_width[widened], by_skew])

@@ -12,7 +12,7 @@ from .batched import runs_in_batches
 from .checkpoint import Checkpoint
 from .diagnostics import GROUPS
 from .ensemble import Ensemble
-from .importance import Guess, relearn
+from .importance import GOOD_GUESS, Guess, relearn
 from .kernels.delayed import DelayedAcceptance
 from .kernels.gradient import NUTS, AbstractHamiltonian, ChEES
 from .kernels.metropolis import AbstractJumping, Independence, RandomWalk
@@ -23,8 +23,7 @@ from .options import Options
 from .target import Target
 from .tempering import temper
 
-# Below these efficiencies a mixture is too poor to be the only proposal, or to be worth jumping with.
-GOOD_GUESS = 0.25
+# Below this efficiency a mixture is not worth jumping with.
 _USEFUL_GUESS = 0.03
 _BATCHED_CHAINS = 8
 _TRIALS = 2
@@ -75,7 +74,7 @@ def draw(
             break
         if not (run := attempt(sampler, min((_STUCK << trial) / guess.efficiency, sampler.patience(size)))).trouble:
             return run
-        guess = relearn(target, guess, run.positions.reshape(-1, size), broad, rng)
+        guess = relearn(target, guess, run.positions.reshape(-1, size), rng)
     for sampler in _samplers(guess, options):
         run = attempt(sampler, sampler.patience(size))
         if not run.trouble or not options.check or run.is_cut_short:
@@ -87,11 +86,10 @@ def _samplers(guess: Guess, options: Options) -> list[AbstractSampler]:
     """What to try, in order. Each is slower than the one before, and copes with more."""
     if options.sampler is not None:
         return _ever_more_careful(options.sampler)
-    quick = [(Independence(), GOOD_GUESS), (RandomWalk(), _USEFUL_GUESS)]
-    suited = [sampler for sampler, needed in quick if guess.efficiency >= needed]
+    quick: list[AbstractSampler] = [Independence()] * (guess.efficiency >= GOOD_GUESS and not guess.lacks_tails)
     if options.draws:
-        return suited[:1] if guess.efficiency >= GOOD_GUESS else _ever_more_careful(NUTS())
-    return [*suited, *_ever_more_careful(NUTS())]
+        return quick or _ever_more_careful(NUTS())
+    return [*quick, *[RandomWalk()] * (guess.efficiency >= _USEFUL_GUESS), *_ever_more_careful(NUTS())]
 
 
 def _ever_more_careful(sampler: AbstractSampler) -> list[AbstractSampler]:

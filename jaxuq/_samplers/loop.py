@@ -102,7 +102,7 @@ def run_chains(ensemble: Ensemble, options: Options, report: Report, limits: Lim
     forgetting = math.ceil(6 / max(efficiency, 0.03))  # the steps to leave the start, where there is no warm-up
     for restart in range(_MAX_RESTARTS + 1):
         if warmup:
-            shape_is_known = efficiency > 0.5 and not restart
+            shape_is_known = ensemble.guess.is_one_bell and not restart
             warm_up(
                 ensemble,
                 warmup * 2**restart // (1 + shape_is_known),

@@ -35,6 +35,11 @@ def log_volume(scale: np.ndarray) -> float:
     return float(np.log(scale).sum() if scale.ndim == 1 else np.linalg.slogdet(scale)[1])
 
 
+def patch_widths(count: int) -> np.ndarray:
+    """Wide patches find more of a tail, and narrow ones fit a thin ridge. Shaped to multiply scales."""
+    return np.resize([1.2, 0.5], count)[:, None, None]
+
+
 class Mixture(Module):
     """The first component is the main one. Its scale gives the coordinates in which samplers work."""
 
@@ -103,6 +108,20 @@ class Mixture(Module):
 
     def widened(self, factor: float) -> "Mixture":
         return Mixture(self.weights, self.centres, factor * self.scales)
+
+    def scouting(self) -> "Mixture":
+        """One that spends more of its draws in the tails."""
+        return self.widened(1.25)
+
+    def patched(self, points: np.ndarray, weights: np.ndarray, share: float) -> "Mixture":
+        """With bells at these points, which take this share of the draws. Each is shaped like the nearest one."""
+        distances = [
+            (transform(inverse, points - centre) ** 2).sum(axis=1)
+            for centre, inverse in zip(self.centres, self.inverses, strict=True)
+        ]
+        widths = np.exp([log_volume(scale) / self.dimension for scale in self.scales])
+        nearest = np.argmin(np.sqrt(distances) * widths[:, None], axis=0)  # or the widest would always be nearest
+        return self.joined(Mixture(weights, points, patch_widths(len(points)) * self.scales[nearest]), share)
 
     def seen_from(self, centre: np.ndarray, scale: np.ndarray) -> "Mixture":
         """This mixture in the coordinates `w` of `centre + scale w`, padded to one of a few sizes.

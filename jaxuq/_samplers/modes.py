@@ -61,11 +61,11 @@ def climb(evaluate: Evaluate, starts: np.ndarray, scales: np.ndarray, *, widest:
         if not len(rows):
             break
         before = scales[rows]
-        heights[rows], scales[rows], steps, promised = _newton(evaluate, centres[rows], before, widest)
+        heights[rows], scales[rows], steps, promised = newton(evaluate, centres[rows], before, widest)
         change = np.abs(np.log(np.linalg.svd(np.linalg.solve(before, scales[rows]), compute_uv=False))).max(1)
         gain = np.zeros(len(rows))
         if (far := promised > 0.01).any():
-            gain[far] = _stride(evaluate, centres, heights, rows[far], steps[far])
+            gain[far] = stride(evaluate, centres, heights, rows[far], steps[far])
         # A climber stops once it gains nothing, or too little to catch up with the best in the time left.
         lag = heights.max() - heights[rows] - 10 * _NEGLIGIBLE if np.isfinite(heights.max()) else 0
         hopeless = (done > 8) & (gain * (_MAX_ROUNDS - done) < lag)
@@ -100,7 +100,7 @@ def axis_widths(evaluate: Evaluate, point: np.ndarray) -> np.ndarray:
     return widths
 
 
-def _newton(evaluate: Evaluate, centres: np.ndarray, scales: np.ndarray, widest: float | None) -> tuple:
+def newton(evaluate: Evaluate, centres: np.ndarray, scales: np.ndarray, widest: float | None) -> tuple:
     """Each climber's height, its new scale, its Newton step, and the gain that the step promises."""
     count, size = centres.shape
     axes, (first, second) = np.eye(size), np.triu_indices(size, 1)
@@ -133,7 +133,7 @@ def _newton(evaluate: Evaluate, centres: np.ndarray, scales: np.ndarray, widest:
     return np.nan_to_num(values[:, 0], nan=-np.inf), scales, steps, (along**2).sum(axis=1) / 2
 
 
-def _stride(
+def stride(
     evaluate: Evaluate, centres: np.ndarray, heights: np.ndarray, rows: np.ndarray, steps: np.ndarray
 ) -> np.ndarray:
     """Move each of `rows` to the best point along its step, and return the gains."""

@@ -1,5 +1,6 @@
 """The main job, against posteriors found by brute-force quadrature."""
 
+import dataclasses
 import json
 
 import numpy as np
@@ -8,6 +9,7 @@ from scipy import special, stats
 
 import jaxuq as uq
 from experiments.calibration.problems import FLEET_NOISE, FLEET_PRIORS, NOISE, PRIORS, speed_and_inrush
+from jaxuq._calibration import exploration
 
 
 def matches(posterior, path, agrees):
@@ -75,3 +77,17 @@ def test_speeds_in_rpm_are_refused(wrap):
     with pytest.raises(uq.UnreliableResult, match="gross misfit") as refusal:
         uq.calibrate(wrap(uq.drive.steady_state), rpm, PRIORS, NOISE)
     assert refusal.value.result["voltage.mean"].mean() > 0.99
+
+
+def test_a_polynomial_of_the_posterior_that_swings_high_in_a_tail_is_dropped(data, agrees, monkeypatch):
+    expand = exploration.expand
+
+    def with_a_swing(*arguments):
+        expansion = expand(*arguments)
+        coefficients = expansion.coefficients.copy()
+        coefficients[0] += 60
+        return dataclasses.replace(expansion, coefficients=coefficients)
+
+    monkeypatch.setattr(exploration, "expand", with_a_swing)
+    posterior = uq.calibrate(uq.drive.steady_state, data / "runs.csv", PRIORS, NOISE)
+    matches(posterior, data / "runs_posterior.json", agrees)

@@ -228,3 +228,9 @@ def test_a_spent_budget_is_kept_to_and_keeps_the_draws(sampler):
     for result in (refusal.value.result, uq.calibrate(*problem, **options, check=False)):
         assert 19_000 < result.model_runs <= 20_000
         assert result["x"].mean() == pytest.approx(90 / 201, abs=0.01)
+
+
+@pytest.mark.parametrize("score", [-6, 6])
+def test_either_tail_of_a_positive_prior_is_a_finding(score):
+    posterior = uq.calibrate(line, {"y": [np.exp(score)]}, {"x": uq.LogNormal(0, 1)}, {"y": uq.LogNoise(0.01)})
+    assert posterior.findings == ["x lies 6.0 sds into the tail of its prior. Check that prior."]

@@ -5,7 +5,7 @@ import pytest
 from scipy import special, stats
 
 from jaxuq._samplers.driver import draw
-from jaxuq._samplers.importance import Guess, adapt_bend
+from jaxuq._samplers.importance import Guess, adapt_bend, fit_guess
 from jaxuq._samplers.mixture import Mixture
 from jaxuq._samplers.options import Options
 from jaxuq._samplers.target import Target
@@ -37,6 +37,24 @@ def test_a_bend_fits_and_its_draws_follow_its_density(size):
     assert special.softmax(log_weights) @ points[:, 0] == pytest.approx(special.digamma(6), abs=0.01)
 
 
+@pytest.mark.parametrize("size", [3, 5])
+@pytest.mark.parametrize("seed", range(3))
+def test_a_thin_curved_arm_is_not_left_out(size, seed):
+    def bent(first):
+        return np.exp(0.6 * first)
+
+    def arm(points):
+        return stats.norm.logpdf(np.c_[points[:, 0], (points[:, 1] - bent(points[:, 0])) / 0.05, points[:, 2:]]).sum(1)
+
+    rng, scale = np.random.default_rng(seed), np.eye(size)
+    scale[1, :2] = 0.6, 0.05
+    guess = fit_guess(arm, Mixture([1.0], [np.eye(size)[1]], [scale]), broad(size), None, rng)
+    exact = rng.standard_normal((20_000, size))
+    exact[:, 1] = bent(exact[:, 0]) + 0.05 * exact[:, 1]
+    weights = np.exp(arm(exact) - guess.proposal(exact)) / 0.05
+    assert np.mean(weights > 100) < 0.002
+
+
 def test_a_density_behind_a_wall_gets_no_bend():
     def walled(points):
         return np.where(points[:, 0] > 1, -(points**2).sum(axis=1) / 2, np.nan)
@@ -46,7 +64,7 @@ def test_a_density_behind_a_wall_gets_no_bend():
 
 def test_chains_that_stick_teach_the_proposal():
     def wide(points):
-        return -((points / [1, 5]) ** 2).sum(axis=-1) / 2
+        return -((points / np.array([1, 5])) ** 2).sum(axis=-1) / 2
 
     overrated = Guess(Mixture([1.0], [np.zeros(2)], [np.eye(2)]), np.zeros((8, 2)), efficiency=0.9)
     target = Target(wide, lockstep=True, evaluate_rows=wide)
