@@ -133,6 +133,9 @@ def relearn(evaluate: Evaluate, guess: Guess, draws: np.ndarray, rng: np.random.
     """A better guess, from chains that `guess` left stuck. Where they stuck shows what it misses."""
     points, stays = np.unique(draws[:: -(-len(draws) // 50_000)], axis=0, return_counts=True)
     rows, pool = np.argsort(-stays)[:PATCHES], Pool(evaluate, 1000 + 200 * draws.shape[1], rng)
+    if not guess.bend:  # a mixture may be off in its bulk too, which patches would not mend
+        moved = refit(guess.mixture, rng.permutation(draws)[:4096], rng)
+        guess = dataclasses.replace(guess, mixture=adapt(evaluate, moved, guess.mixture, pool.size, rng).mixture)
     pool.add(guess.proposal)
     pool.add(guess.proposal.scouting().patched(points[rows], np.sqrt(stays[rows]), SCOUTING_SHARE))
     return _covered(guess, pool, rng)

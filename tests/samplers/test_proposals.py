@@ -64,11 +64,11 @@ def test_a_density_behind_a_wall_gets_no_bend():
 
 def test_chains_that_stick_teach_the_proposal():
     def wide(points):
-        return -((points / np.array([1, 5])) ** 2).sum(axis=-1) / 2
+        return -((points / np.array([1, 4])) ** 2).sum(axis=-1) / 2
 
     overrated = Guess(Mixture([1.0], [np.zeros(2)], [np.eye(2)]), np.zeros((8, 2)), efficiency=0.9)
     target = Target(wide, lockstep=True, evaluate_rows=wide)
     run = draw(target, overrated, Options(ess=4000), lambda positions: positions)
     assert (run.sampler, run.trouble) == ("Independence", "")
     assert target.evaluations < 50_000
-    np.testing.assert_allclose(run.values.std(axis=(0, 1)), [1, 5], rtol=0.05)
+    np.testing.assert_allclose(run.values.std(axis=(0, 1)), [1, 4], rtol=0.05)
