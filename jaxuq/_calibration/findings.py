@@ -68,6 +68,12 @@ def _about_fit(survey: Survey) -> list[str]:
         )
     if count := len(fit.outliers):
         found.append(f"Outlying units ({count} of {len(labels)}): {_listed(labels[fit.outliers])}.")
+    if labels.dtype.kind == "U":
+        _, kinds, counts = np.unique(np.char.lower(labels), return_inverse=True, return_counts=True)
+        if len(twins := labels[counts[kinds] > 1]):
+            found.append(
+                f"These labels differ only in letter case, and were taken as different units: {_listed(twins)}."
+            )
     if len(survey.modes) > 1:
         found.append("The posterior has separate modes or a curved ridge: means and sds do not describe it well.")
     return found

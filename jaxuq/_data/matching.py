@@ -46,14 +46,15 @@ def read_observations(
                 f"{name!r} is to be inferred, but {table.source} also has a column {header!r} that gives it. "
                 "Drop or rename the column, or take the name out of the unknowns."
             )
-    known = {name: header for name in arguments if name not in measured_names and (header := table.find(name))}
+    wanted = [name for name in arguments if name not in (*measured_names, *unknown)]
+    known = {name: header for name in wanted if (header := table.find_optional(name))}
     if over is not None:
         known[over] = table.require(over)
     conditions = {name: table.numbers(header) for name, header in known.items()}
     if callable(outputs):
         offered = [name for name in outputs(_example(table, conditions, unit, over)) if name not in conditions]
         table.names.update(offered)
-        measured_names = [name for name in offered if table.find(name)] or offered[:1]
+        measured_names = [name for name in offered if table.find_optional(name)] or offered[:1]
     for name in columns or {}:
         if name not in table.names:
             raise InputError(f"columns= maps {name!r}, which the model lacks. {suggest(name, sorted(table.names))}")

@@ -16,6 +16,7 @@ from .._runtime.errors import InputError, suggest
 from .cells import TEXT, BadCell, as_label, decimal_marks, parse_numbers
 from .layout import fold, read_grid
 
+_BRACKETED_UNIT = re.compile(r"[\[(].*[\])]\s*$")
 _MARK_ROWS = 50  # the rows that show which decimal mark the table uses
 
 
@@ -42,14 +43,28 @@ class Table:
         self.names = set(names)  # every name that is looked for: a header spelt as one is no other's
         self._values = dict(zip(headers, values, strict=True))
         self._usual_mark = usual_mark
-        self._mapped = {name: self._mapped_header(name, str(header)) for name, header in columns.items()}
+        self._mapped = {
+            name: None if header is None else self._mapped_header(name, str(header)) for name, header in columns.items()
+        }
 
     def find(self, name: str) -> str | None:
         """The header of the column for `name`, if there is one."""
-        if name in self._mapped:
-            return self._mapped[name]
-        taken = (self.names - {name} - self._mapped.keys()).union(self._mapped.values())
-        return self._match(name, [header for header in self.headers if header not in taken])
+        return self._mapped[name] if name in self._mapped else self._match(name, self._free_headers(name))
+
+    def find_optional(self, name: str) -> str | None:
+        """As `find`, where going without the column would be silent. A header that adds a unit is then in doubt."""
+        if (found := self.find(name)) is None and name not in self._mapped:
+            for header in self._free_headers(name):
+                if fold(_BRACKETED_UNIT.sub("", header)) == fold(name):
+                    raise InputError(
+                        f"{self.source} has no column {name!r}, but one called {header!r}. If that is it, in the "
+                        f"model's units, pass columns={{{name!r}: {header!r}}}; if not, columns={{{name!r}: None}}."
+                    )
+        return found
+
+    def _free_headers(self, name: str) -> list[str]:
+        taken = {*(self.names - {name} - self._mapped.keys()), *self._mapped.values()}
+        return [header for header in self.headers if header not in taken]
 
     def require(self, name: str) -> str:
         """The header of the column for `name`."""
@@ -78,7 +93,11 @@ class Table:
         """The distinct labels in these rows of a column, in natural order, and the index of each row's."""
         cells = self._column(header)[rows]
         if (empty := cells == "" if cells.dtype == TEXT else np.isnan(cells)).any():
-            raise self.error(header, rows[empty.argmax()], "is empty, so the row belongs to no unit.")
+            raise self.error(
+                header,
+                rows[empty.argmax()],
+                "is empty, so the row belongs to no unit. Fill it in, also if it is merged.",
+            )
         if cells.dtype == TEXT:
             cells = _as_whole_numbers(cells)
         if cells.dtype != TEXT:
@@ -125,6 +144,8 @@ class Table:
 
     def _mapped_header(self, name: str, header: str) -> str:
         if (found := self._match(header, self.headers)) is None:
+            if name in self.headers and header in self.names:
+                raise InputError(f"columns= is the wrong way round. Write columns={{{header!r}: {name!r}}}.")
             raise InputError(
                 f"columns= maps {name!r} to {header!r}, but {self.source} has no such column. "
                 f"{suggest(header, self.headers)}"
@@ -140,7 +161,7 @@ def read_table(data: Any, names: Iterable[str], columns: Mapping[str, str] | Non
     table = functools.partial(Table, names=names, columns=columns)
     if isinstance(data, str | os.PathLike):
         path = Path(data).expanduser()
-        grid = read_grid(path, [*names, *columns.values()])
+        grid = read_grid(path, [*names, *filter(None, columns.values())])
         if not len(grid.cells):
             raise InputError(f"{path.name} is empty: it has a header but no rows of data.")
         return table(

@@ -16,7 +16,7 @@ from typing import Any, final
 import numpy as np
 
 from .._runtime.errors import InputError
-from .fingerprint import ExternalProgram, file_digest
+from .fingerprint import ExternalProgram, file_digest, helpers_of
 from .options import Paths, existing_paths, time_limit
 from .outcome import RunError, with_error_output
 from .workers import kill_descendants
@@ -63,7 +63,6 @@ class Command(ExternalProgram):
             raise InputError(f"There is no program {''.join(words[:1])!r}, or it is not executable.")
         if Path(output).is_absolute() or ".." in Path(output).parts:
             raise InputError(f"output must lie in the run's folder, or runs would share it: {str(output)!r}.")
-        self.__name__ = Path(program).name
         self._templates = {path.name.removesuffix(".template"): path for path in existing_paths(template)}
         self._files = existing_paths(files)
         self._output, self._read, self._timeout = str(output), read, time_limit(timeout)
@@ -73,6 +72,7 @@ class Command(ExternalProgram):
         self._words += [
             Path(word).absolute() if Path(word) not in local and os.path.isfile(word) else word for word in words[1:]
         ]
+        self.__name__ = " ".join(word.name for word in self._words[:3] if isinstance(word, Path))
         texts = [path.read_bytes() for path in self._templates.values()] + list(map(os.fsencode, words))
         names = dict.fromkeys(match[1].decode() for text in texts for match in _PLACEHOLDER.finditer(text))
         if not names:
@@ -81,7 +81,8 @@ class Command(ExternalProgram):
 
     def identity(self) -> Any:
         words = [file_digest(word) if isinstance(word, Path) else word for word in self._words]
-        files = [(path.name, file_digest(path)) for path in (*self._templates.values(), *self._files)]
+        helpers = [helper for word in self._words if isinstance(word, Path) for helper in helpers_of(word)]
+        files = [(path.name, file_digest(path)) for path in (*self._templates.values(), *self._files, *helpers)]
         return words, files, self._output, self._read
 
     def __call__(self, **inputs: Any) -> Any:

@@ -113,6 +113,8 @@ class Model:
             if not is_jax_error and not self._works_on_numbers(example):
                 if "integer" in str(error):
                     error.add_note("jaxuq passes every argument as a float. To index with one, use .astype(int).")
+                elif isinstance(error, IndexError) or "unsized" in str(error):
+                    error.add_note("Each argument is one number, except for a series that over= names.")
                 raise
             raise InputError(
                 f"JAX cannot trace the model ({str(error).splitlines()[0]}). Write it with jax.numpy and "

@@ -102,7 +102,7 @@ class Posterior(Mapping[str, np.ndarray]):
         """Write one HTML page, with its figures inside it."""
         from .._report.page import write_page
 
-        write_page(path, self._method(), self.findings, self._table(), self._figures())
+        write_page(path, self._method(), self.findings, self._table(), self._figures(), self._further_tables())
 
     def __repr__(self) -> str:
         return "\n".join([summary.aligned(self._table()), "", self._method(), *(f"- {f}" for f in self.findings)])
@@ -121,6 +121,9 @@ class Posterior(Mapping[str, np.ndarray]):
         if hidden := len(self._rows) - len(rows):
             rows.append([f"and {hidden} more", *[""] * len(summary.COLUMNS)])
         return [["", *summary.COLUMNS], *rows]
+
+    def _further_tables(self) -> dict[str, list[list[str]]]:
+        return {}
 
     def _method(self) -> str:
         chains, draws = next(iter(self.values())).shape[:2]

@@ -12,19 +12,28 @@ from .._runtime.files import atomic_path
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
+Cells = list[list[str]]  # the first row and the first column are headers
+
 _TEMPLATES = jinja2.Environment(loader=jinja2.PackageLoader("jaxuq", "_report"), autoescape=True)
 
 
-def render_summary(method: str, findings: list[str], table: list[list[str]]) -> str:
+def render_summary(method: str, findings: list[str], table: Cells) -> str:
     """The table and the findings alone, for a notebook."""
     return _TEMPLATES.get_template("summary.html").render(method=method, findings=findings, table=table)
 
 
 def write_page(
-    path: str | os.PathLike, method: str, findings: list[str], table: list[list[str]], figures: dict[str, "Figure"]
+    path: str | os.PathLike,
+    method: str,
+    findings: list[str],
+    table: Cells,
+    figures: dict[str, "Figure"],
+    tables: dict[str, Cells],
 ) -> None:
     images = {title: _encoded(figure) for title, figure in figures.items()}
-    page = _TEMPLATES.get_template("page.html").render(method=method, findings=findings, table=table, images=images)
+    page = _TEMPLATES.get_template("page.html").render(
+        method=method, findings=findings, table=table, images=images, tables=tables
+    )
     with atomic_path(path) as scratch:
         scratch.write_text(page, encoding="utf-8")
 

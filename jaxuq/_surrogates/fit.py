@@ -74,7 +74,7 @@ def fit(
 def _fit_model(
     model: Model, inputs: Joint, method: AbstractMethod, check_runs: int | None, seed: int
 ) -> AbstractSurrogate:
-    model.check_names(inputs, "distribution in inputs, and no default")
+    model.check_names(inputs, "distribution in inputs, and no default. To fix its value, use functools.partial")
     surrogate = method.fit(model, inputs, seed)
     if not isinstance(surrogate, AbstractSurrogate):
         raise InputError(f"{type(method).__name__}.fit must return a uq.AbstractSurrogate.")

@@ -234,3 +234,25 @@ def test_a_spent_budget_is_kept_to_and_keeps_the_draws(sampler):
 def test_either_tail_of_a_positive_prior_is_a_finding(score):
     posterior = uq.calibrate(line, {"y": [np.exp(score)]}, {"x": uq.LogNormal(0, 1)}, {"y": uq.LogNoise(0.01)})
     assert posterior.findings == ["x lies 6.0 sds into the tail of its prior. Check that prior."]
+
+
+def test_a_header_with_a_unit_is_not_silently_ignored():
+    problem = (line, {"y": [2.0, 4.0], "Load [Nm]": [2, 4], "x (true)": [9, 9]}, {"x": uq.Normal(0, 9)}, {"y": 0.5})
+    for columns, message in ((None, r"columns=\{'load': 'Load \[Nm\]'\}"), ({"Load [Nm]": "load"}, "wrong way round")):
+        with pytest.raises(uq.InputError, match=message):
+            uq.calibrate(*problem, columns=columns)
+    posterior = uq.calibrate(*problem, columns={"load": "Load [Nm]"})
+    assert posterior["x"].mean() == pytest.approx(1, abs=0.02)
+    assert posterior.predict({"LOAD": 3})["y"].mean() == pytest.approx(3, abs=0.06)
+    assert "2 rows, 2 units, with load known" in repr(posterior)
+    assert uq.calibrate(*problem, columns={"load": None})["x"].mean() == pytest.approx(3, abs=0.05)
+    with pytest.raises(uq.InputError, match="one value for all units"):
+        posterior.share_outside("x", high=1)
+    with pytest.raises(uq.InputError, match=r"one called 'z \[g\]'"):
+        uq.identify(lambda x: {"y": x, "z": x}, {"y": [1, 2], "z [g]": [1, 2]}, {"x": 1.0})
+
+
+def test_labels_that_differ_only_in_case_are_a_finding():
+    table = {"unit": ["HS-1", "HS-2", "hs-2"], "y": [0.1, 0.2, 0.3]}
+    findings = uq.calibrate(line, table, {"x": POPULATION}, {"y": 0.1}, unit="unit").findings
+    assert any(finding.endswith("different units: HS-2, hs-2.") for finding in findings)

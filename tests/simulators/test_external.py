@@ -178,3 +178,18 @@ def test_calibrating_through_an_fmu(fmu):
 
 def test_calibrating_through_dask(cluster):
     assert_calibrates(uq.BlackBox(lambda a: {"y": 2 * a + 1}, cluster))
+
+
+@pytest.mark.parametrize("helper", ["physics.py", "laws/inner.py"])
+def test_a_command_changes_with_what_its_script_imports(tmp_path, helper):
+    (tmp_path / "laws").mkdir()
+    (tmp_path / "main.py").write_text("import sys, physics\nprint('y =', physics.K * float(sys.argv[1]))")
+    (tmp_path / "physics.py").write_text("from laws.inner import K")
+    (tmp_path / "laws/inner.py").write_text("K = 2")
+    model = uq.BlackBox(uq.Command([sys.executable, "-BS", tmp_path / "main.py", "{{x}}"]), store=tmp_path / "runs")
+    assert model(x=1)["y"] == 2
+    before = model.fingerprint
+    (tmp_path / "notes.py").write_text("K = 5")
+    assert model.fingerprint == before
+    (tmp_path / helper).write_text("K = 30")
+    assert model(x=1)["y"] == 30

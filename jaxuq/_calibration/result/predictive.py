@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import scipy.special
 
+from ..._data.layout import fold
 from ..._data.tables import read_table
 from ..._models.model import Model
 from ..._runtime.errors import InputError, suggest
@@ -42,7 +43,7 @@ def read_conditions(conditions: Any, model: Model, unknown: list[str], columns: 
     """Conditions as arrays of no or one dimension. A table may hold other columns too; a dict may not."""
     if conditions is None or isinstance(conditions, Mapping):
         try:
-            given = {name: np.asarray(value, dtype=float) for name, value in (conditions or {}).items()}
+            given = {_spelt(name, model): np.asarray(value, dtype=float) for name, value in (conditions or {}).items()}
             shape = np.broadcast_shapes(*(value.shape for value in given.values()))
         except (TypeError, ValueError):
             shape = (0,)
@@ -50,7 +51,11 @@ def read_conditions(conditions: Any, model: Model, unknown: list[str], columns: 
             raise InputError("Each condition must be a number or a list of numbers, and the lists of one length.")
     else:
         table = read_table(conditions, model.arguments, {k: v for k, v in columns.items() if k in model.arguments})
-        given = {name: table.numbers(header) for name in model.arguments if (header := table.find(name))}
+        given = {
+            name: table.numbers(header)
+            for name in model.arguments
+            if (header := (table.find if name in unknown else table.find_optional)(name))
+        }
         if not given:
             raise InputError(
                 f"No column of the conditions names an argument. {suggest(table.headers[0], model.arguments)}"
@@ -61,6 +66,12 @@ def read_conditions(conditions: Any, model: Model, unknown: list[str], columns: 
         if not np.isfinite(values).all():
             raise InputError(f"The condition {name!r} has an empty or infinite value.")
     return given
+
+
+def _spelt(name: str, model: Model) -> str:
+    """The argument that a name stands for. As with headers, letter case counts only where it must."""
+    alike = [argument for argument in model.arguments if fold(argument) == fold(name)]
+    return alike[0] if len(alike) == 1 and not model.takes_any_name else name
 
 
 def run_predictions(model: Model, arguments: Arrays, conditions: Arrays, over: str | None) -> Prediction:

@@ -9,6 +9,7 @@ import numpy as np
 import scipy.special
 
 from ..._data.cells import as_label
+from ..._data.observations import Observations
 from ..._models.model import Model, describe_failures
 from ..._posterior.posterior import Posterior, stored_name
 from ..._posterior.summary import scalars
@@ -50,6 +51,7 @@ class CalibrationResult(Posterior):
             checked=options.check,
             **{"surrogate": None, "surrogate_shift": None, **survey.facts},
             units=("sampled jointly" if survey.is_joint else integration) if parameters.families else None,
+            data=_extent(problem.observations),
             shared=list(parameters.shared),
             over=problem.observations.over,
             columns=problem.columns,
@@ -108,6 +110,10 @@ class CalibrationResult(Posterior):
         if name in self._samples.quantiles:
             scores = [np.interp([low, high], row, QUANTILE_SCORES) for row in self._samples.quantiles[name]]
             return scipy.special.ndtr(np.array(scores) * [1, -1]).sum(axis=1)
+        if name in self:
+            raise InputError(
+                f"{name!r} is one value for all units, so none lies outside. Its draws are posterior[{name!r}]."
+            )
         if self._model().is_black_box:
             raise InputError(
                 f"{name!r} is no population, and the share of an output takes {_FLEETS * _FLEET_SIZE:,} runs. Give the "
@@ -174,7 +180,7 @@ class CalibrationResult(Posterior):
         raise InputError(f"There is no unit {unit!r}. {suggest(unit, labels)}")
 
     def _method(self) -> str:
-        facts, sentences = self.facts, [super()._method()]
+        facts, sentences = self.facts, [*filter(None, [self.facts.get("data")]), super()._method()]
         if facts["units"]:
             sentences.append(f"Units {facts['units']}.")
         sentences.append(f"{self.model_runs:,} model runs.")
@@ -183,6 +189,13 @@ class CalibrationResult(Posterior):
             checked = "" if shift is None else f"; its error moves no mean by more than about {shift:.1g} sd"
             sentences.append(f"Surrogate: {facts['surrogate']}{checked}.")
         return " ".join(sentences)
+
+    def _further_tables(self) -> dict[str, list[list[str]]]:
+        check = self.predictive_check()
+        rows = [
+            [" ".join(label), *(f"{v:.4g}" for v in row)] for label, row in zip(check.index, check.values, strict=True)
+        ]
+        return {"Statistics of the data, beside those of simulated data": [["", *check.columns], *rows]}
 
     def _figures(self) -> dict[str, "Figure"]:
         from ..._report import figures
@@ -226,3 +239,9 @@ class CalibrationResult(Posterior):
             **{k: {v.attrs["name"]: v.to_numpy() for v in arrays} for k, arrays in groups.items()}
         )
         return result
+
+
+def _extent(observations: Observations) -> str:
+    """What was read from the table, so that a column or a unit that was misread shows."""
+    conditions = f", with {', '.join(observations.conditions)} known" if observations.conditions else ""
+    return f"Data: {len(observations.unit):,} rows, {len(observations.labels):,} units{conditions}."
