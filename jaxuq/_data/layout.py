@@ -29,6 +29,7 @@ _UNIT = re.compile(
     r"[\[(].*[\])]|-+|\D*[%°]\D*|(1|\D+)/\D+\d?|rpm|RPM|p\.?u\.?|deg\s?[CF]?|min|sec|ticks|counts"
     r"|[pnuµμmcdhkMG]?([smghlLAVWJKNFHCTΩ]|Hz|Pa|N.?m|bar|rad|mol|[Oo]hm)[23²³]?"
 )
+_UNIT_AFTER_NAME = re.compile(r"([\[(][^\[\]]*[\])]|( /|,| in) \S+)\s*$")
 _SUMMARY = re.compile(r"(totals?|sum|mean|average|avg|median|std|stdev|std\.? dev\.?):?", re.IGNORECASE)
 
 Row = tuple[int, list[str]]  # the line's number, and its cells
@@ -60,6 +61,11 @@ class _Fitness(NamedTuple):
 def fold(name: object) -> str:
     """A name without its letter case and padding."""
     return str(name).strip().casefold()
+
+
+def without_unit(header: str) -> str:
+    """A folded header less a unit, as in `Load [Nm]`, `Load (Nm)`, `Load / Nm` or `Load in Nm`."""
+    return fold(_UNIT_AFTER_NAME.sub("", header))
 
 
 def read_grid(path: Path, names: Collection[str]) -> Grid:
@@ -180,7 +186,7 @@ def _find_header(rows: Sequence[list[str]], wanted: set[str]) -> tuple[_Fitness,
     for index, cells in enumerate(rows):
         if best.is_convincing and index > (start or 0) + _TITLE_ROWS:
             break
-        names = len(wanted.intersection(map(fold, cells)))
+        names = len(wanted.intersection([*map(fold, cells), *map(without_unit, cells)]))
         if best.texts and not names and any(cell[:1].isdigit() for cell in cells):
             continue  # data
         if texts := sum(map(is_text, cells)) or names:

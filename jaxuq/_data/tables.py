@@ -14,9 +14,8 @@ import numpy as np
 
 from .._runtime.errors import InputError, suggest
 from .cells import TEXT, BadCell, as_label, decimal_marks, parse_numbers
-from .layout import fold, read_grid
+from .layout import fold, read_grid, without_unit
 
-_BRACKETED_UNIT = re.compile(r"[\[(].*[\])]\s*$")
 _MARK_ROWS = 50  # the rows that show which decimal mark the table uses
 
 
@@ -55,10 +54,11 @@ class Table:
         """As `find`, where going without the column would be silent. A header that adds a unit is then in doubt."""
         if (found := self.find(name)) is None and name not in self._mapped:
             for header in self._free_headers(name):
-                if fold(_BRACKETED_UNIT.sub("", header)) == fold(name):
+                if without_unit(header) == fold(name):
                     raise InputError(
                         f"{self.source} has no column {name!r}, but one called {header!r}. If that is it, in the "
-                        f"model's units, pass columns={{{name!r}: {header!r}}}; if not, columns={{{name!r}: None}}."
+                        f"model's units, rename it or give the calibration or fit columns={{{name!r}: {header!r}}}; "
+                        f"if not, drop it or give columns={{{name!r}: None}}."
                     )
         return found
 
@@ -69,6 +69,8 @@ class Table:
     def require(self, name: str) -> str:
         """The header of the column for `name`."""
         if (header := self.find(name)) is None:
+            if name in self._mapped:
+                raise InputError(f"columns= maps {name!r} to None, but it needs a column.")
             raise InputError(
                 f"{self.source} has no column {name!r}. {suggest(name, self.headers)} "
                 f"To use another header, pass columns={{{name!r}: header}}."

@@ -16,9 +16,10 @@ from typing import Any, final
 import numpy as np
 
 from .._runtime.errors import InputError
-from .fingerprint import ExternalProgram, file_digest, helpers_of
+from .fingerprint import ExternalProgram, file_digest
 from .options import Paths, existing_paths, time_limit
 from .outcome import RunError, with_error_output
+from .scripts import helpers_of
 from .workers import kill_descendants
 
 _PLACEHOLDER = re.compile(rb"\{\{ *([A-Za-z_]\w*)(?::([^{}]+?))? *\}\}")

@@ -13,7 +13,6 @@ import hashlib
 import importlib.util
 import inspect
 import os
-import re
 import site
 import sys
 import sysconfig
@@ -24,6 +23,8 @@ from typing import Any
 
 import numpy as np
 
+from .scripts import SCRIPT_SUFFIXES, helpers_of
+
 _LIBRARY_FOLDERS = tuple(
     os.path.join(folder, "")
     for folder in (sysconfig.get_path("stdlib"), site.getusersitepackages(), *site.getsitepackages())
@@ -31,9 +32,7 @@ _LIBRARY_FOLDERS = tuple(
 # The files that a function names are part of it. If it writes files, only those of code are sure to be.
 _WRITERS = ("write", "save", "dump", "to_csv", "tofile")
 _WRITE_MODES = {"w", "wb", "wt", "w+", "a", "ab", "at", "a+", "r+"}
-_SCRIPT_SUFFIXES = (".py", ".sh", ".m", ".jl", ".R")
-_IMPORT = re.compile(r"(?:\bfrom\s+\S+\s+)?\bimport\s+(?:\([^)]*|[\w., ]+)")
-_CODE_SUFFIXES = (*_SCRIPT_SUFFIXES, ".exe", ".so", ".dll", ".dylib", ".fmu")
+_CODE_SUFFIXES = (*SCRIPT_SUFFIXES, ".exe", ".so", ".dll", ".dylib", ".fmu")
 _BOOKKEEPING = {"__dict__", "__weakref__", "__doc__", "__module__", "__firstlineno__", "__slotnames__"}
 _BOOKKEEPING |= {"__annotations__", "__dataclass_fields__", "__dataclass_params__", "_abc_impl"}
 _LARGE_FILE_BYTES = 2**20
@@ -178,20 +177,6 @@ class Snapshot:
             return False
         self.modules.add(str(name))
         return True
-
-
-def helpers_of(script: Path) -> list[Path]:
-    """The scripts and packages beside a script that it names, and those that they name: what it may import."""
-    found, waiting = {script}, [script] if script.suffix in _SCRIPT_SUFFIXES else []
-    while waiting:
-        text = (current := waiting.pop()).read_text(errors="replace")
-        lines = _IMPORT.findall(text) if script.suffix == ".py" else [text]
-        for word in set(re.findall(r"\w+", " ".join(lines))):
-            for folder in {script.parent, current.parent}:
-                named = {folder / f"{word[:200]}{script.suffix}", *(folder / word[:200]).rglob(f"*{script.suffix}")}
-                waiting += (new := [path for path in named - found if path.is_file()])
-                found.update(new)
-    return sorted(found - {script})
 
 
 def file_digest(path: Path) -> str:

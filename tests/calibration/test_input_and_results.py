@@ -256,3 +256,18 @@ def test_labels_that_differ_only_in_case_are_a_finding():
     table = {"unit": ["HS-1", "HS-2", "hs-2"], "y": [0.1, 0.2, 0.3]}
     findings = uq.calibrate(line, table, {"x": POPULATION}, {"y": 0.1}, unit="unit").findings
     assert any(finding.endswith("different units: HS-2, hs-2.") for finding in findings)
+
+
+@pytest.mark.parametrize("header", ["Load [Nm]", None])
+def test_a_table_of_conditions_may_use_the_models_own_names(header):
+    table = {"y": [1.0, 1.0], "Load [Nm]": [1, 1]}
+    posterior = uq.calibrate(line, table, {"x": uq.Normal(0, 9)}, {"y": 0.01}, columns={"load": header})
+    for name in {"load", header or "load"}:
+        assert posterior.predict(pd.DataFrame({name: [10.0]}))["y"].mean() == pytest.approx(10, abs=0.02)
+
+
+@pytest.mark.parametrize("header", ["Load [Nm]", "Load / Nm", "Load in Nm"])
+def test_a_file_with_units_in_all_its_headers_asks_for_columns(tmp_path, header):
+    (tmp_path / "bench.csv").write_text(f"{header},y [rpm]\n1.0,3.01\n2.0,5.99\n")
+    with pytest.raises(uq.InputError, match="but one called 'Load"):
+        uq.calibrate(line, tmp_path / "bench.csv", {"x": uq.Normal(0, 9)}, {"y": 0.1})

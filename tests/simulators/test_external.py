@@ -183,10 +183,11 @@ def test_calibrating_through_dask(cluster):
 @pytest.mark.parametrize("helper", ["physics.py", "laws/inner.py"])
 def test_a_command_changes_with_what_its_script_imports(tmp_path, helper):
     (tmp_path / "laws").mkdir()
+    (tmp_path / "run.sh").write_text(f'{sys.executable} -BS "$(dirname "$0")/main.py" "$1"')
     (tmp_path / "main.py").write_text("import sys, physics\nprint('y =', physics.K * float(sys.argv[1]))")
-    (tmp_path / "physics.py").write_text("from laws.inner import K")
+    (tmp_path / "physics.py").write_text("from laws.inner \\\n import *")
     (tmp_path / "laws/inner.py").write_text("K = 2")
-    model = uq.BlackBox(uq.Command([sys.executable, "-BS", tmp_path / "main.py", "{{x}}"]), store=tmp_path / "runs")
+    model = uq.BlackBox(uq.Command(["sh", tmp_path / "run.sh", "{{x}}"]), store=tmp_path / "runs")
     assert model(x=1)["y"] == 2
     before = model.fingerprint
     (tmp_path / "notes.py").write_text("K = 5")

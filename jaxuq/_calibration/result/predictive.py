@@ -50,12 +50,14 @@ def read_conditions(conditions: Any, model: Model, unknown: list[str], columns: 
         if len(shape) > 1 or shape == (0,):
             raise InputError("Each condition must be a number or a list of numbers, and the lists of one length.")
     else:
-        table = read_table(conditions, model.arguments, {k: v for k, v in columns.items() if k in model.arguments})
-        given = {
-            name: table.numbers(header)
-            for name in model.arguments
-            if (header := (table.find if name in unknown else table.find_optional)(name))
-        }
+        table, given = read_table(conditions, [*model.arguments, *filter(None, columns.values())]), {}
+        for name in model.arguments:
+            # The calibration's own header, or else the name, since this may be a table of another make.
+            header = table.find(columns.get(name) or name) or table.find(name)
+            if not header and name not in (*unknown, *columns):
+                header = table.find_optional(name)
+            if header:
+                given[name] = table.numbers(header)
         if not given:
             raise InputError(
                 f"No column of the conditions names an argument. {suggest(table.headers[0], model.arguments)}"
