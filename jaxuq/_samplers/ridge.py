@@ -6,11 +6,11 @@ from .mixture import Mixture
 from .modes import newton, stride
 from .target import Evaluate
 
-_MAX_STAGES = 16
+_MAX_STAGES = 40
 _FIRST_MOVE = 0.7  # in sds of the bell at the mode
 _PIN, _LENGTH = 0.15, 0.5  # in moves: the width that holds a walker at its station, and that of the bell left there
 _DEEPEST = 7.0  # how far the log of the mass falls before a walker stops
-_MAX_BELLS = 48
+_MAX_BELLS = 96
 
 
 def along_ridges(evaluate: Evaluate, bells: Mixture) -> Mixture:

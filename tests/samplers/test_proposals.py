@@ -8,6 +8,7 @@ from jaxuq._samplers.driver import draw
 from jaxuq._samplers.importance import Guess, adapt_bend, fit_guess
 from jaxuq._samplers.mixture import Mixture
 from jaxuq._samplers.options import Options
+from jaxuq._samplers.ridge import along_ridges
 from jaxuq._samplers.target import Target
 from jaxuq._samplers.weights import effective_count
 
@@ -72,3 +73,12 @@ def test_chains_that_stick_teach_the_proposal():
     assert (run.sampler, run.trouble) == ("Independence", "")
     assert target.evaluations < 50_000
     np.testing.assert_allclose(run.values.std(axis=(0, 1)), [1, 4], rtol=0.05)
+
+
+def test_a_very_thin_ridge_is_followed_to_both_ends():
+    def parabola(points):
+        return -(points[:, 0] ** 2 + ((points[:, 1] - points[:, 0] ** 2 / 2) / 1e-4) ** 2) / 2
+
+    bells = along_ridges(parabola, Mixture([1.0], [np.zeros(2)], [np.diag([0.02, 1e-4])]))
+    assert bells.centres[:, 0].min() < -3 and bells.centres[:, 0].max() > 3
+    np.testing.assert_allclose(bells.centres[:, 1], bells.centres[:, 0] ** 2 / 2, atol=0.01)
