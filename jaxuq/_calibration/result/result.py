@@ -244,4 +244,6 @@ class CalibrationResult(Posterior):
 def _extent(observations: Observations) -> str:
     """What was read from the table, so that a column or a unit that was misread shows."""
     conditions = f", with {', '.join(observations.conditions)} known" if observations.conditions else ""
-    return f"Data: {len(observations.unit):,} rows, {len(observations.labels):,} units{conditions}."
+    counts = {"row": len(observations.unit), "unit": len(observations.labels)}
+    rows, units = (f"{count:,} {noun}{'s' * (count != 1)}" for noun, count in counts.items())
+    return f"Data: {rows}, {units}{conditions}."
