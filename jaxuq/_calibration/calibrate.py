@@ -102,11 +102,8 @@ def _solve(problem: Problem, surrogate: Any, budget: float, options: Options) ->
         rough = CalibrationResult.of_survey(survey, _without_chains(survey, trouble), options, [])
         raise UnreliableResult(f"The posterior cannot be trusted: {trouble}.", rough)
     run = sample(survey, options, true_likelihood(problem, budget).like(survey.likelihood) if is_delayed else None)
-    if (
-        survey.expansion
-        and not is_delayed
-        and not survey.expansion.holds_at(np.concatenate(run.positions), survey.likelihood)
-    ):
+    draws = run.positions.reshape(-1, run.positions.shape[-1])
+    if survey.expansion and not is_delayed and not survey.expansion.holds_at(draws, survey.likelihood):
         # The checkpoint holds the draws that are being thrown away.
         survey = propose(survey, options, np.random.default_rng([options.seed, 3]), may_expand=False)
         run = sample(survey, dataclasses.replace(options, checkpoint=None))

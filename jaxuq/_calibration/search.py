@@ -28,7 +28,7 @@ def find_modes(likelihood: Likelihood, rng: np.random.Generator, known: Modes | 
         np.clip(affordable / (12 * (size + 3) * (size + 4) / 2), 2 if size > 24 else 4 if small.size else 8, 48)
     )
     # Screening is for narrow basins, which an argument of the model can have, but not a population's parameter.
-    screened = int(np.clip(affordable / 4, 8 * starts, 2048 if likelihood.problem.parameters.shared else 8 * starts))
+    screened = int(np.clip(affordable / 4, 8 * starts, 2048)) if likelihood.problem.parameters.shared else 8 * starts
     modes = known
     for attempt in range(4 if size <= MAX_DENSE else 1):
         before = modes

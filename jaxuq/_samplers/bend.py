@@ -22,7 +22,7 @@ _KNEE = 2.0  # in sds; how gradually one side's width gives way to the other's
 _WIDE, _STRETCHED = 1.25, 2.2
 _GUARD_SHARE = 0.05
 _FLATTENING = 0.3  # makes the tails count for more in the fit than their mass would
-_RIDGE = 2.0
+_PENALTY = 2.0  # on the squared coefficients
 _MAX_STEPS = 15
 
 
@@ -169,7 +169,7 @@ def _descend(terms: _Terms, weights: np.ndarray, log_drawn: np.ndarray) -> np.nd
         log_ratios = straight.log_stretch - straight.square / 2 - log_drawn
         log_ratios -= log_ratios.max()
         log_ratios -= np.log(np.exp(log_ratios).mean())
-        return _RIDGE / 2 * coefficients @ coefficients - weights @ log_ratios, np.exp(log_ratios), straight
+        return _PENALTY / 2 * coefficients @ coefficients - weights @ log_ratios, np.exp(log_ratios), straight
 
     (shifts, _), (log_widths, _) = _places(len(terms.whitened))
     coefficients = np.zeros(len(shifts) + len(log_widths) + len(terms.whitened))
@@ -177,9 +177,9 @@ def _descend(terms: _Terms, weights: np.ndarray, log_drawn: np.ndarray) -> np.nd
     for _ in range(_MAX_STEPS):
         slopes = straight.derivatives()
         slopes -= (slopes @ ratios / len(ratios))[:, None]
-        gradient = slopes @ weights - _RIDGE * coefficients
+        gradient = slopes @ weights - _PENALTY * coefficients
         slopes *= np.sqrt((ratios + weights) / 2)
-        curvature = scipy.linalg.cho_factor(slopes @ slopes.T + _RIDGE * np.eye(len(slopes)), check_finite=False)
+        curvature = scipy.linalg.cho_factor(slopes @ slopes.T + _PENALTY * np.eye(len(slopes)), check_finite=False)
         step, before = scipy.linalg.cho_solve(curvature, gradient, check_finite=False), cost
         for length in (1.0, 0.5, 0.2, 0.05):
             if (trial := judged(coefficients + length * step))[0] < cost:

@@ -21,14 +21,14 @@ def normalised(log_weights: np.ndarray) -> np.ndarray:
 
 def largest_power(log_weights: np.ndarray, count: float, limit: float = 1.0) -> float:
     """The largest power up to `limit` that leaves the weights worth `count` draws."""
-    finite = log_weights[np.isfinite(log_weights)]
-    count = min(count, len(finite) / 2)
-    if effective_count(limit * finite) >= count:
+    usable = log_weights[np.isfinite(log_weights)]
+    count = min(count, len(usable) / 2)
+    if effective_count(limit * usable) >= count:
         return limit
     low, high = np.log(limit) - 70, np.log(limit)
     for _ in range(20):
         middle = (low + high) / 2
-        low, high = (middle, high) if effective_count(np.exp(middle) * finite) >= count else (low, middle)
+        low, high = (middle, high) if effective_count(np.exp(middle) * usable) >= count else (low, middle)
     return float(np.exp(low))
 
 

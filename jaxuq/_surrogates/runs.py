@@ -21,7 +21,7 @@ _LEAST_COVERED = 0.5
 def read_runs(
     data: Any, inputs: Joint, outputs: list[str] | None, columns: Mapping[str, str] | None
 ) -> tuple[Outputs, Outputs, bool]:
-    """The points and the outputs in a table, and whether they cover the inputs."""
+    """The points, the outputs (all other columns, without `outputs`), and whether the runs cover the inputs."""
     table = read_table(data, [*inputs, *(outputs or ())], columns)
     input_headers = {name: table.require(name) for name in inputs}
     if outputs is None:
